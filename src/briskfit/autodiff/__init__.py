@@ -1,0 +1,1 @@
+"""Forward and reverse differentiation of graphs, from one table of rules."""

@@ -1,0 +1,55 @@
+"""What every back end offers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from numpy.typing import NDArray
+
+from briskfit.graph.program import Program
+
+Values = NDArray[Any]
+
+
+class Tensor(Protocol):
+    """An array that lives on a device, in a layout that the back end chooses."""
+
+    def read(self) -> Values:
+        """A copy on the host."""
+
+    def write(self, values: Values) -> None:
+        """Overwrite the contents, with an array of the same shape. Executables see the change."""
+
+
+class Run(NamedTuple):
+    """What came of a run of steps."""
+
+    #: For each output, its values at every step that ran, stacked.
+    outputs: list[Values]
+    #: Whether the last of those steps tripped the guard, which ended the run.
+    diverged: bool
+
+
+class Executable(Protocol):
+    """A compiled program, bound to its state. Several threads may call it at once.
+
+    Inputs must have exactly the program's types and shapes, which is checked. They may have any
+    strides, and are not copied.
+    """
+
+    #: `call(*inputs)` runs a program that has no stepped symbols once, and returns its outputs.
+    call: Callable[..., list[Values]]
+
+    def run(self, inputs: Sequence[Values], steps: Mapping[str, Values]) -> Run:
+        """Run a step for each entry in the integer arrays, one for each stepped symbol."""
+
+
+class Backend(Protocol):
+    def tensor(self, values: Values) -> Tensor:
+        """Copy an array to the device."""
+
+    def compile(
+        self, program: Program, state: Sequence[Tensor] = (), threads: int | None = None
+    ) -> Executable:
+        """Compile, or find in the cache. Results do not depend on `threads`, an upper limit."""

@@ -1,0 +1,273 @@
+"""NumPy's and SciPy's element-wise functions, in terms of the primitives."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from briskfit.graph import primitives
+from briskfit.graph.nodes import BOOL, INT32, Op
+from briskfit.graph.tracer import (
+    UFUNCS,
+    Array,
+    elementwise,
+    implements,
+    node_of,
+    promote,
+    refuse,
+    trace,
+    tracing,
+)
+
+_EXACT = {
+    "subtract": Op.SUBTRACT,
+    "negative": Op.NEGATIVE,
+    "absolute": Op.ABSOLUTE,
+    "maximum": Op.MAXIMUM,
+    "minimum": Op.MINIMUM,
+    "less": Op.LESS,
+    "less_equal": Op.LESS_EQUAL,
+    "equal": Op.EQUAL,
+}
+_FLOATING = {
+    "divide": Op.DIVIDE,
+    "fabs": Op.ABSOLUTE,
+    "floor": Op.FLOOR,
+    "sqrt": Op.SQRT,
+    "exp": Op.EXP,
+    "expm1": Op.EXPM1,
+    "log": Op.LOG,
+    "log1p": Op.LOG1P,
+    "sin": Op.SIN,
+    "cos": Op.COS,
+    "arctan": Op.ARCTAN,
+    "tanh": Op.TANH,
+    "expit": Op.LOGISTIC,
+    "erf": Op.ERF,
+    "erfc": Op.ERFC,
+}
+_BITWISE = {
+    "bitwise_and": Op.AND,
+    "bitwise_or": Op.OR,
+    "bitwise_xor": Op.XOR,
+    "left_shift": Op.SHIFT_LEFT,
+    "right_shift": Op.SHIFT_RIGHT,
+}
+
+
+def _arithmetic(op: Op, on_booleans: Op, left: Any, right: Any) -> Array:
+    operands = promote([left, right])
+    return trace(
+        primitives.elementwise(on_booleans if operands[0].dtype == BOOL else op, *operands)
+    )
+
+
+def _bitwise(op: Op, left: Any, right: Any) -> Array:
+    operands = promote([left, right])
+    if operands[0].dtype.kind == "f":
+        refuse("Bitwise operations need integers or booleans.", "Put comparisons in brackets.")
+    return trace(primitives.elementwise(op, *operands))
+
+
+def _logical(op: Op, left: Any, right: Any) -> Array:
+    return trace(primitives.elementwise(op, node_of(left, BOOL), node_of(right, BOOL)))
+
+
+def _composite(formula: Callable[..., Array], floating: bool) -> Callable[..., Array]:
+    """A ufunc from a formula. The operands may be captured; the formula's own numbers are not."""
+
+    def ufunc(*operands: Any) -> Array:
+        tracers = map(trace, promote(operands, floating))
+        with tracing():
+            return formula(*tracers)
+
+    return ufunc
+
+
+def _invert(x: Array) -> Array:
+    return x ^ np.invert(x.dtype.type(0)) if x.dtype.kind != "f" else x ^ x
+
+
+def _floor_divide(x: Array, y: Array) -> Array:
+    if x.dtype.kind != "f":
+        return elementwise(Op.FLOOR_DIVIDE, x, y)
+    # The rounded quotient can reach a whole number that the exact one is just short of.
+    quotient = np.floor(x / y)
+    left = elementwise(Op.MULTIPLY_ADD, -quotient, y, x)
+    return np.where(left * np.sign(y) < 0, quotient - 1, quotient)
+
+
+def _remainder(x: Array, y: Array) -> Array:
+    if x.dtype.kind != "f":
+        return np.where(y == 0, y, x - (x // y) * y)
+    return elementwise(Op.MULTIPLY_ADD, -(x // y), y, x)
+
+
+def _rint(x: Array) -> Array:
+    below = np.floor(x)
+    odd = below != 2 * np.floor(below * 0.5)
+    return np.where((x - below > 0.5) | ((x - below == 0.5) & odd), below + 1, below)
+
+
+def _signbit(x: Array) -> Array:
+    return trace(primitives.bitcast(x.node, np.dtype(f"i{x.dtype.itemsize}"))) < 0
+
+
+def _arctan2(y: Array, x: Array) -> Array:
+    # Dividing the smaller by the larger keeps the value and its slopes finite on both axes.
+    steep = np.abs(y) > np.abs(x)
+    above, below = np.where(steep, x, y), np.where(steep, y, x)
+    angle = np.arctan(above / np.where(below == 0, 1, below))
+    half_turn = np.copysign(math.pi, y)
+    return np.where(steep, half_turn / 2 - angle, np.where(_signbit(x), half_turn + angle, angle))
+
+
+def _hypot(x: Array, y: Array) -> Array:
+    largest = stop_gradient(np.maximum(np.abs(x), np.abs(y)))
+    scale = np.where((largest > 0) & (largest < math.inf), largest, 1)
+    return scale * np.sqrt(np.square(x / scale) + np.square(y / scale))
+
+
+def _arcsinh(x: Array) -> Array:
+    size = np.where(x < 0, -x, x)
+    value = np.log1p(size + size * (size / (1 + np.hypot(size, 1))))
+    return np.where(size == math.inf, x, np.where(x < 0, -value, value))
+
+
+def _logaddexp(x: Array, y: Array) -> Array:
+    # Both selects use one condition, which makes the slope right where x equals y.
+    high, low = np.where(x > y, x, y), np.where(x > y, y, x)
+    return np.where(np.isinf(high) & (low == low), high, high + np.log1p(np.exp(low - high)))
+
+
+_EXACT_FORMULAS: dict[str, Callable[..., Array]] = {
+    "positive": lambda x: x,
+    "conjugate": lambda x: x,
+    "square": lambda x: x * x,
+    "invert": _invert,
+    "greater": lambda x, y: np.less(y, x),
+    "greater_equal": lambda x, y: np.less_equal(y, x),
+    "not_equal": lambda x, y: ~(x == y),
+    "logical_not": lambda x: ~x.astype(bool),
+    "sign": lambda x: np.where(x != x, x, (x > 0).astype(x.dtype) - (x < 0)),
+    "floor_divide": _floor_divide,
+    "remainder": _remainder,
+    "fmax": lambda x, y: np.where((x > y) | (y != y), x, y),
+    "fmin": lambda x, y: np.where((x < y) | (y != y), x, y),
+}
+_FLOATING_FORMULAS: dict[str, Callable[..., Array]] = {
+    "isnan": lambda x: x != x,
+    "isinf": lambda x: np.abs(x) == math.inf,
+    "isfinite": lambda x: np.abs(x) < math.inf,
+    "signbit": _signbit,
+    "copysign": lambda x, y: np.where(_signbit(x) ^ _signbit(y), -x, x),
+    "heaviside": lambda x, y: np.where(x == 0, y, np.maximum(np.sign(x), 0)),
+    "reciprocal": lambda x: 1 / x,
+    "ceil": lambda x: -np.floor(-x),
+    "trunc": lambda x: np.copysign(np.floor(np.abs(x)), x),
+    "rint": _rint,
+    "cbrt": lambda x: np.copysign(np.abs(x) ** (1 / 3), x),
+    "exp2": lambda x: np.power(2.0, x),
+    "log2": lambda x: np.log(x) / math.log(2),
+    "log10": lambda x: np.log(x) / math.log(10),
+    "logaddexp": _logaddexp,
+    "hypot": _hypot,
+    "tan": lambda x: np.sin(x) / np.cos(x),
+    "arctan2": _arctan2,
+    "arcsin": lambda x: _arctan2(x, np.sqrt((1 - x) * (1 + x))),
+    "arccos": lambda x: _arctan2(np.sqrt((1 - x) * (1 + x)), x),
+    "sinh": lambda x: (np.expm1(x) - np.expm1(-x)) / 2,
+    "cosh": lambda x: (np.exp(x) + np.exp(-x)) / 2,
+    "arcsinh": _arcsinh,
+    "arccosh": lambda x: np.log1p(x - 1 + np.sqrt(x - 1) * np.sqrt(x + 1)),
+    "arctanh": lambda x: (np.log1p(x) - np.log1p(-x)) / 2,
+    "deg2rad": lambda x: x * (math.pi / 180),
+    "radians": lambda x: x * (math.pi / 180),
+    "rad2deg": lambda x: x * (180 / math.pi),
+    "degrees": lambda x: x * (180 / math.pi),
+}
+
+#: Whole exponents up to this size become multiplications.
+_LARGEST_LITERAL_EXPONENT = 16
+
+
+def _power(base: Any, exponent: Any) -> Array:
+    literal = isinstance(exponent, int | float | np.number)
+    if not literal or not abs(exponent) <= _LARGEST_LITERAL_EXPONENT:
+        return elementwise(Op.POWER, base, exponent, floating=True)
+    whole = isinstance(exponent, int | np.integer) and exponent >= 0
+    x = trace(promote([base], floating=not whole)[0])
+    if abs(exponent) != 0.5 and exponent != int(exponent):
+        return elementwise(Op.POWER, x, exponent, floating=True)
+    with tracing():
+        result = np.sqrt(x) if abs(exponent) == 0.5 else _repeated_product(x, abs(int(exponent)))
+        return 1 / result if exponent < 0 else result
+
+
+def _repeated_product(x: Array, count: int) -> Array:
+    if count <= 1:
+        return x if count else np.ones_like(x)
+    half = _repeated_product(x, count // 2)
+    return half * half * x if count % 2 else half * half
+
+
+UFUNCS.update({name: partial(elementwise, op) for name, op in _EXACT.items()})
+UFUNCS.update({name: partial(elementwise, op, floating=True) for name, op in _FLOATING.items()})
+UFUNCS.update({name: partial(_bitwise, op) for name, op in _BITWISE.items()})
+UFUNCS.update({name: _composite(formula, False) for name, formula in _EXACT_FORMULAS.items()})
+UFUNCS.update({name: _composite(formula, True) for name, formula in _FLOATING_FORMULAS.items()})
+UFUNCS.update(
+    add=partial(_arithmetic, Op.ADD, Op.OR),
+    multiply=partial(_arithmetic, Op.MULTIPLY, Op.AND),
+    logical_and=partial(_logical, Op.AND),
+    logical_or=partial(_logical, Op.OR),
+    logical_xor=partial(_logical, Op.XOR),
+    power=_power,
+    float_power=_power,
+)
+
+
+def stop_gradient(x: Any) -> Array:
+    return elementwise(Op.STOP_GRADIENT, x)
+
+
+@implements("where")
+def where(condition: Any, x: Any, y: Any) -> Array:
+    return trace(primitives.elementwise(Op.SELECT, node_of(condition, BOOL), *promote([x, y])))
+
+
+@implements("clip")
+def clip(
+    a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
+) -> Array:
+    low, high = a_min if min is None else min, a_max if max is None else max
+    a = trace(node_of(a)) if low is None else elementwise(Op.MAXIMUM, a, low)
+    return a if high is None else elementwise(Op.MINIMUM, a, high)
+
+
+@implements("astype")
+def astype(x: Any, dtype: Any, copy: bool = True) -> Array:
+    # Python's `float` and `int` name no width, so they take the graph's.
+    if dtype is float:
+        return trace(promote([x], floating=True)[0])
+    target = INT32 if dtype is int else np.dtype(dtype)
+    if target.kind not in "biu" and target.name not in ("float32", "float64"):
+        refuse(f"The type {target} cannot be traced.", "Use float32, float64, integers or bool.")
+    return trace(node_of(x, target))
+
+
+@implements("round", "around")
+def round_(a: Any, decimals: int = 0) -> Array:
+    return np.rint(a * 10.0**decimals) / 10.0**decimals if decimals else np.rint(a)
+
+
+@implements("nan_to_num")
+def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Array:
+    limit = np.finfo(x.dtype).max
+    x = np.where(x == math.inf, limit if posinf is None else posinf, x)
+    x = np.where(x == -math.inf, -limit if neginf is None else neginf, x)
+    return np.where(np.isnan(x), nan, x)

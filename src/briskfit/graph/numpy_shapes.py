@@ -1,0 +1,263 @@
+"""NumPy's functions that make, rearrange and join arrays, in terms of the primitives."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from briskfit.errors import ShapeError
+from briskfit.graph import integers, primitives
+from briskfit.graph.integers import Integer
+from briskfit.graph.nodes import BOOL, Node, Op
+from briskfit.graph.tracer import (
+    FUNCTIONS,
+    Array,
+    Tracer,
+    as_extent,
+    implements,
+    node_of,
+    promote,
+    refuse,
+    trace,
+)
+
+
+def axes_of(axis: Any, rank: int) -> tuple[int, ...]:
+    """An axis, several or `None` for all, counted from 0."""
+    axes = range(rank) if axis is None else [axis] if np.ndim(axis) == 0 else axis
+    result = tuple(int(each) % rank for each in axes if -rank <= each < rank)
+    if len(set(result)) != len(axes):
+        raise ShapeError(f"axis={axis} does not name distinct axes of an array that has {rank}.")
+    return result
+
+
+def _shape_of(shape: Any) -> list[Integer]:
+    return [as_extent(size) for size in (shape if np.iterable(shape) else [shape])]
+
+
+FUNCTIONS.update(
+    shape=lambda a: a.shape,
+    ndim=lambda a: a.ndim,
+    size=lambda a, axis=None: a.size if axis is None else a.shape[axis],
+    copy=lambda a: trace(a.node),
+    real=lambda val: val,
+    result_type=lambda *values: np.result_type(*[getattr(v, "dtype", v) for v in values]),
+)
+
+
+@implements("full_like")
+def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Array:
+    a = trace(node_of(a))
+    kind = a.dtype if dtype is None else a.astype(dtype).dtype
+    sizes = a.node.shape if shape is None else _shape_of(shape)
+    return trace(primitives.broadcast(node_of(fill_value, kind), sizes))
+
+
+def _filled(value: int, a: Any, dtype: Any = None, *, shape: Any = None) -> Array:
+    return full_like(a, trace(primitives.extent(value)), dtype, shape=shape)
+
+
+implements("zeros_like", "empty_like")(functools.partial(_filled, 0))
+implements("ones_like")(functools.partial(_filled, 1))
+
+
+@implements("reshape")
+def reshape(a: Tracer, shape: Any) -> Array:
+    sizes, old = _shape_of(shape), a.node.shape
+    if sizes.count(-1) == 1:
+        known = integers.product(size for size in sizes if size != -1)
+        sizes[sizes.index(-1)] = integers.product(old) // known if known != 0 else 0
+    if a.is_view:  # NumPy copies what is not contiguous.
+        return trace(primitives.reshape(a.node, sizes))
+    return a.viewed(
+        lambda whole: primitives.reshape(whole, sizes),
+        lambda _, part: primitives.reshape(part, old),
+    )
+
+
+@implements("ravel")
+def ravel(a: Tracer) -> Array:
+    return reshape(a, -1)
+
+
+@implements("transpose", "permute_dims")
+def transpose(a: Tracer, axes: Any = None) -> Array:
+    order = tuple(reversed(range(a.ndim))) if axes is None else axes_of(axes, a.ndim)
+    if len(order) != a.ndim:
+        raise ShapeError(f"axes={axes} must list every axis of an array of shape {a.shape}.")
+    return a.viewed(
+        lambda whole: primitives.transpose(whole, order),
+        lambda _, part: primitives.transpose(part, np.argsort(order).tolist()),
+    )
+
+
+@implements("swapaxes")
+def swapaxes(a: Tracer, axis1: int, axis2: int) -> Array:
+    order = list(range(a.ndim))
+    (first,), (second,) = axes_of(axis1, a.ndim), axes_of(axis2, a.ndim)
+    order[first], order[second] = second, first
+    return transpose(a, order)
+
+
+@implements("moveaxis")
+def moveaxis(a: Tracer, source: Any, destination: Any) -> Array:
+    moved = axes_of(source, a.ndim)
+    order = [axis for axis in range(a.ndim) if axis not in moved]
+    for place, axis in sorted(zip(axes_of(destination, a.ndim), moved, strict=True)):
+        order.insert(place, axis)
+    return transpose(a, order)
+
+
+@implements("expand_dims")
+def expand_dims(a: Tracer, axis: Any) -> Array:
+    sizes = list(a.shape)
+    for place in sorted(axes_of(axis, a.ndim + np.size(axis))):
+        sizes.insert(place, 1)
+    return reshape(a, sizes)
+
+
+@implements("squeeze")
+def squeeze(a: Tracer, axis: Any = None) -> Array:
+    ones = [i for i, size in enumerate(a.shape) if size == 1]
+    dropped = ones if axis is None else axes_of(axis, a.ndim)
+    return reshape(a, [size for i, size in enumerate(a.shape) if i not in dropped])
+
+
+@implements("atleast_1d")
+def atleast_1d(a: Tracer) -> Array:
+    return a if a.ndim else a[None]
+
+
+@implements("atleast_2d")
+def atleast_2d(a: Tracer) -> Array:
+    return a[(None,) * max(0, 2 - a.ndim) + (...,)]
+
+
+@implements("broadcast_to")
+def broadcast_to(array: Any, shape: Any) -> Array:
+    return trace(primitives.broadcast(node_of(array), _shape_of(shape)))
+
+
+@implements("broadcast_arrays")
+def broadcast_arrays(*arrays: Any) -> tuple[Array, ...]:
+    nodes = [node_of(array) for array in arrays]
+    shape = primitives.broadcast_shapes(*[node.shape for node in nodes])
+    return tuple(trace(primitives.broadcast(node, shape)) for node in nodes)
+
+
+@implements("flip")
+def flip(m: Tracer, axis: Any = None) -> Array:
+    axes = axes_of(axis, m.ndim)
+    return m[tuple(slice(None, None, -1 if i in axes else 1) for i in range(m.ndim))]
+
+
+def merge(pieces: Sequence[Node]) -> Node:
+    """Overlay padded arrays, of which at most one is not zero at any place."""
+    op = Op.OR if pieces[0].dtype == BOOL else Op.ADD
+    return functools.reduce(functools.partial(primitives.elementwise, op), pieces)
+
+
+@implements("concatenate", "concat")
+def concatenate(arrays: Sequence[Any], axis: int = 0) -> Array:
+    nodes = promote(list(arrays))
+    (axis,) = axes_of(axis, nodes[0].rank)
+    if len({(node.rank, node.shape[:axis], node.shape[axis + 1 :]) for node in nodes}) > 1:
+        shapes = ", ".join(str(node.shape) for node in nodes)
+        raise ShapeError(f"Shapes {shapes} cannot be joined: they may differ only on axis {axis}.")
+    sizes = [node.shape[axis] for node in nodes]
+    pieces = [
+        primitives.along(Op.PAD, node, axis, integers.total(sizes[:i]), integers.total(sizes))
+        for i, node in enumerate(nodes)
+    ]
+    return trace(merge(pieces))
+
+
+@implements("stack")
+def stack(arrays: Sequence[Any], axis: int = 0) -> Array:
+    return concatenate([expand_dims(trace(node), axis) for node in promote(list(arrays))], axis)
+
+
+@implements("hstack")
+def hstack(tup: Sequence[Any]) -> Array:
+    arrays = [atleast_1d(trace(node)) for node in promote(tup)]
+    return concatenate(arrays, min(1, arrays[0].ndim - 1))
+
+
+@implements("vstack")
+def vstack(tup: Sequence[Any]) -> Array:
+    return concatenate([atleast_2d(trace(node)) for node in promote(tup)])
+
+
+@implements("column_stack")
+def column_stack(tup: Sequence[Any]) -> Array:
+    arrays = map(trace, promote(tup))
+    return concatenate([a if a.ndim > 1 else reshape(a, (-1, 1)) for a in arrays], 1)
+
+
+def cut(a: Tracer, axis: int, start: Any, stop: Any) -> Array:
+    """`a[start:stop]` along an axis."""
+    return a[(slice(None),) * axes_of(axis, a.ndim)[0] + (slice(start, stop),)]
+
+
+@implements("split")
+def split(ary: Tracer, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    edges = indices_or_sections
+    if np.ndim(edges) == 0:
+        size, left = divmod(ary.shape[axis].__index__(), edges)
+        if left:
+            raise ShapeError(f"An axis of size {ary.shape[axis]} has no {edges} equal parts.")
+        edges = [size * part for part in range(1, edges)]
+    return [cut(ary, axis, *ends) for ends in zip([0, *edges], [*edges, None], strict=True)]
+
+
+@implements("pad")
+def pad(
+    array: Tracer, pad_width: Any, mode: str = "constant", constant_values: Any = None
+) -> Array:
+    if mode != "constant" or np.ndim(constant_values):
+        refuse("np.pad can be traced only with one constant.", "Use np.concatenate on slices.")
+    widths = np.broadcast_to(pad_width, (array.ndim, 2)).tolist()
+    strides = [primitives.Stride(before, 1) for before, _ in widths]
+    shape = [size + sum(width) for size, width in zip(array.node.shape, widths, strict=True)]
+    padded = trace(primitives.strided(Op.PAD, array.node, strides, shape))
+    if constant_values is None:
+        return padded
+    inside = primitives.strided(Op.PAD, _filled(1, array, bool).node, strides, shape)
+    return np.where(trace(inside), padded, trace(node_of(constant_values, array.dtype)))
+
+
+@implements("repeat")
+def repeat(a: Tracer, repeats: Any, axis: int | None = None) -> Array:
+    a, axis = (ravel(a), 0) if axis is None else (a, axes_of(axis, a.ndim)[0])
+    before, size, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
+    copies = broadcast_to(expand_dims(a, axis + 1), (*before, size, repeats, *after))
+    return reshape(copies, (*before, size * as_extent(repeats), *after))
+
+
+@implements("tile")
+def tile(A: Tracer, reps: Any) -> Array:
+    counts = _shape_of(reps)
+    rank = max(A.ndim, len(counts))
+    counts = [1] * (rank - len(counts)) + counts
+    pairs = list(zip(counts, (1,) * (rank - A.ndim) + A.node.shape, strict=True))
+    spread = reshape(A, [each for _, size in pairs for each in (1, size)])
+    copies = broadcast_to(spread, [each for pair in pairs for each in pair])
+    return reshape(copies, [count * size for count, size in pairs])
+
+
+@implements("roll")
+def roll(a: Tracer, shift: int, axis: int | None = None) -> Array:
+    if axis is None:
+        return reshape(roll(ravel(a), shift, 0), a.shape)
+    edge = -shift % a.shape[axis]
+    return concatenate([cut(a, axis, edge, None), cut(a, axis, 0, edge)], axis)
+
+
+@implements("diff")
+def diff(a: Tracer, n: int = 1, axis: int = -1) -> Array:
+    for _ in range(n):
+        a = cut(a, axis, 1, None) - cut(a, axis, 0, -1)
+    return a
