@@ -1,63 +1,37 @@
-"""Temporary: runs programs on the evaluator until the native back end is in place."""
+"""The CPU back end: programs become LLVM IR, and then native code on a pool of threads."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from briskfit.backends.protocol import Run
-from briskfit.graph.evaluator import evaluate
+
+from briskfit.backends.cpu import pool
+from briskfit.backends.cpu.executable import Executable
+from briskfit.backends.cpu.target import Target, host
+from briskfit.backends.cpu.tensors import Tensor
+from briskfit.backends.protocol import Values
+from briskfit.graph.program import Program
 
 
-class _Tensor:
-    def __init__(self, values):
-        self.values = np.array(values)
+@dataclass(frozen=True)
+class CpuBackend:
+    target: Target
 
-    def read(self):
-        return self.values.copy()
+    def tensor(self, values: Values) -> Tensor:
+        return Tensor(np.asarray(values), self.target)
 
-    def write(self, values):
-        assert values.shape == self.values.shape
-        self.values = np.array(values, self.values.dtype)
-
-
-class _Executable:
-    def __init__(self, program, state):
-        self.program, self.state = program, dict(zip(program.state, state, strict=True))
-
-    def _step(self, inputs, symbols):
-        p = self.program
-        assert all(a.dtype == n.dtype for a, n in zip(inputs, p.inputs, strict=True))
-        symbols = p.bind([a.shape for a in inputs]) | symbols
-        values = dict(zip(p.inputs, inputs)) | {n: t.values for n, t in self.state.items()}
-        results = evaluate(p.roots, values, symbols)
-        bad = p.guarded and not np.isfinite(results[0]).all()
-        for old, new in zip(p.updates, results[len(p.outputs) :]):
-            assert new.shape == old.shape and new.dtype == old.dtype
-            if p.guarded:
-                bad |= not np.isfinite(new).all()
-                new = np.where(np.isfinite(new), new, values[old])
-            self.state[old].write(new)
-        return [np.array(r) for r in results[: len(p.outputs)]], bad
-
-    def call(self, *inputs):
-        return self._step(inputs, {})[0]
-
-    def run(self, inputs, steps):
-        rows = []
-        for values in zip(*steps.values()):
-            outputs, bad = self._step(inputs, dict(zip(steps, map(int, values))))
-            rows.append(outputs)
-            if bad:
-                break
-        return Run([np.stack(c) for c in zip(*rows)], bool(bad))
+    def compile(
+        self, program: Program, state: Sequence[Any] = (), threads: int | None = None
+    ) -> Executable:
+        # More threads than cores would only wait for each other at the barriers.
+        limit = min(threads or pool.MOST_THREADS, pool.available_threads())
+        return Executable(program, state, self.target, limit)
 
 
-class _Backend:
-    tensor = _Tensor
-
-    def compile(self, program, state=(), threads=None):
-        return _Executable(program, state)
-
-
-_BACKEND = _Backend()
-
-
-def host_backend():
-    return _BACKEND
+@functools.cache
+def host_backend() -> CpuBackend:
+    return CpuBackend(host())

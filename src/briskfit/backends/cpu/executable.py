@@ -1,0 +1,175 @@
+"""Calls compiled programs: checks the arrays, fills in a frame, and picks a number of threads."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Hashable, Mapping, Sequence
+
+import numpy as np
+
+from briskfit.backends.cpu import cache, pool
+from briskfit.backends.cpu.frames import Frame, Slot, Striding, stride_name
+from briskfit.backends.cpu.target import Target
+from briskfit.backends.cpu.tensors import Tensor, allocate
+from briskfit.backends.protocol import Run, Values
+from briskfit.errors import ArgumentError, ArgumentTypeError, ShapeError
+from briskfit.graph import integers, primitives
+from briskfit.graph.program import Program
+
+#: A thread pays for itself with this many cycles between barriers, and this many in a whole call.
+_CYCLES_PER_BARRIER, _CYCLES_PER_CALL = 2500, 30_000
+#: How many forms of input keep their frame and arena between calls.
+_MOST_CALLS = 4
+
+_Measure = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.py_object)
+
+
+class _Code:
+    """A program, compiled for one way in which its inputs can lie."""
+
+    def __init__(self, program: Program, target: Target, striding: Striding) -> None:
+        def build() -> bytes:
+            # A process with a warm cache never imports the compiler.
+            from briskfit.backends.cpu import compiler
+
+            return compiler.compile_program(program, target, striding)
+
+        self.frame = Frame(program, striding)
+        self.library = cache.library(f"{target} {striding}\n{program}", build)
+        self.measure = _Measure(self.library.address("measure"))
+        self.run = _Entry(self.library.address("run"))
+
+
+class _Call:
+    """A frame and an arena for inputs of one form. One thread at a time has the use of it."""
+
+    def __init__(self, executable: Executable, inputs: Sequence[Values]) -> None:
+        program = executable.program
+        symbols = program.bind([array.shape for array in inputs])
+        striding = {}
+        for position, (array, node) in enumerate(zip(inputs, program.inputs, strict=True)):
+            if not isinstance(array, np.ndarray) or array.dtype != node.dtype:
+                raise ArgumentTypeError(
+                    f"Input {position} must be a {node.dtype} array, got {array!r}."
+                )
+            if not array.flags.c_contiguous:
+                strides = [stride // array.itemsize for stride in array.strides]
+                striding[position] = tuple(i for i, stride in enumerate(strides) if stride == 1)
+                symbols |= {stride_name(position, i): stride for i, stride in enumerate(strides)}
+        self.code = code = executable.code_for(striding)
+        self.limit = executable.threads
+        self.outputs = [
+            (tuple(max(0, size) for size in integers.static(node.shape, symbols)), node.dtype)
+            for node in program.outputs
+        ]
+        self.words = (ctypes.c_int64 * code.frame.size)()
+        self.address = ctypes.addressof(self.words)
+        for position, tensor in enumerate(executable.state):
+            self.words[code.frame.state + position] = tensor.address
+        for name, slot in code.frame.symbols.items():
+            self.words[slot] = symbols[name]
+        self.arena = allocate(0)
+        self.threads = 1
+
+    def prepare(self, steps: int, table: int = 0) -> None:
+        """Make room for the steps, and choose how many threads they deserve."""
+        words = self.words
+        words[Slot.STEPS] = words[Slot.FAILED] = steps
+        words[Slot.TABLE], words[Slot.THREADS] = table, 1
+        self.code.measure(self.address)
+        each = max(_CYCLES_PER_CALL, steps * words[Slot.BARRIERS] * _CYCLES_PER_BARRIER)
+        self.threads = max(1, min(self.limit, words[Slot.CYCLES] // each))
+        size = words[Slot.SHARED_BYTES] + self.threads * words[Slot.SCRATCH_BYTES]
+        if size > self.arena.size or not words[Slot.ARENA]:
+            self.arena = allocate(size)
+            words[Slot.ARENA] = self.arena.ctypes.data
+
+    def launch(self, arrays: tuple[Values, ...]) -> None:
+        workers, words = pool.current, self.words
+        if self.threads == 1 or not workers.lock.acquire(blocking=False):
+            words[Slot.THREADS] = 1
+            return self.code.run(self.address, arrays)
+        try:
+            words[Slot.THREADS] = workers.grow(self.threads)
+            words[Slot.POOL : Slot.BARRIER + 1] = workers.addresses
+            self.code.run(self.address, arrays)
+        finally:
+            workers.lock.release()
+
+
+class Executable:
+    def __init__(
+        self, program: Program, state: Sequence[Tensor], target: Target, threads: int
+    ) -> None:
+        forms = [(tensor.shape, tensor.dtype) for tensor in state]
+        if forms != [(node.shape, node.dtype) for node in program.state]:
+            raise ShapeError(
+                f"The program's state is {list(program.state)}, but got tensors {forms}."
+            )
+        if len(set(state)) != len(state):
+            raise ArgumentError("A tensor may stand for only one part of a program's state.")
+        self.program, self.state, self.target, self.threads = program, list(state), target, threads
+        self._tables = tuple(map(primitives.value_of, program.tables))
+        self._codes: dict[str, _Code] = {}
+        self._calls: dict[Hashable, _Call] = {}
+
+    def code_for(self, striding: Striding) -> _Code:
+        if str(striding) not in self._codes:
+            self._codes[str(striding)] = _Code(self.program, self.target, striding)
+        return self._codes[str(striding)]
+
+    def _new_call(self, inputs: Sequence[Values]) -> _Call:
+        for old in list(self._calls)[: 1 - _MOST_CALLS]:
+            self._calls.pop(old, None)
+        return _Call(self, inputs)
+
+    def call(self, *inputs: Values) -> list[Values]:
+        # This is all that stands between `predict` and the machine code, so it is kept lean.
+        key: tuple[object, ...] = ()
+        for array in inputs:
+            key += (type(array), array.shape, array.strides, array.dtype)
+        call = self._calls.pop(key, None)
+        if call is None:
+            if self.program.stepped:
+                raise ArgumentError("A program with stepped symbols needs `run`.")
+            if not all(map(_is_readable, inputs)):
+                return self.call(*map(_readable, inputs))
+            call = self._new_call(inputs)
+            call.prepare(steps=1)
+        outputs = []
+        for shape, dtype in call.outputs:
+            outputs.append(np.empty(shape, dtype))
+        if call.threads == 1:
+            call.code.run(call.address, (*inputs, *self._tables, *outputs))
+        else:
+            call.launch((*inputs, *self._tables, *outputs))
+        self._calls[key] = call
+        return outputs
+
+    def run(self, inputs: Sequence[Values], steps: Mapping[str, Values]) -> Run:
+        inputs = list(map(_readable, inputs))
+        table = np.array([steps[name] for name in self.program.stepped], np.int64).T.copy()
+        if table.ndim != 2 or table.min(initial=0) < 0:
+            raise ArgumentError(
+                "A run needs, for each stepped symbol, an array of integers from 0."
+            )
+        key = ("run", *[(array.shape, array.strides, array.dtype) for array in inputs])
+        call = self._calls.pop(key, None) or self._new_call(inputs)
+        call.prepare(len(table), table.ctypes.data)
+        outputs = [np.empty((len(table), *shape), dtype) for shape, dtype in call.outputs]
+        call.launch((*inputs, *self._tables, *outputs))
+        failed = call.words[Slot.FAILED]
+        self._calls[key] = call
+        return Run([output[: failed + 1] for output in outputs], failed < len(table))
+
+
+def _is_readable(array: Values) -> bool:
+    """Native code needs a real array, with strides that are whole elements."""
+    return isinstance(array, np.ndarray) and (
+        array.flags.c_contiguous or not any(stride % array.itemsize for stride in array.strides)
+    )
+
+
+def _readable(array: Values) -> Values:
+    return array if _is_readable(array) else np.array(array, order="C")

@@ -1,0 +1,70 @@
+"""All that the code generator knows about a processor."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+import llvmlite.binding as llvm
+
+from briskfit.graph.nodes import DType
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    #: LLVM's feature string, such as "+avx2,+fma".
+    features: str
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    @functools.cached_property
+    def vector_bytes(self) -> int:
+        return 64 if self.has("avx512f") else 32 if self.has("avx2") else 16
+
+    @functools.cached_property
+    def registers(self) -> int:
+        return 32 if self.has("avx512f") or self.is_arm else 16
+
+    @functools.cached_property
+    def has_masks(self) -> bool:
+        """Whether a masked load or store costs about the same as a plain one."""
+        return self.has("avx512bw")
+
+    @functools.cached_property
+    def has_floor(self) -> bool:
+        return self.is_arm or self.has("sse4.1") or self.has("avx2")
+
+    def lanes(self, dtype: DType) -> int:
+        return self.vector_bytes // max(4, dtype.itemsize)
+
+    def machine(self) -> llvm.TargetMachine:
+        # LLVM's in-memory linker is at its best with ELF, which Windows can run as well.
+        triple = self.triple + "-elf" * ("windows" in self.triple)
+        return _llvm_target(triple).create_target_machine(
+            self.cpu, self.features, opt=2, reloc="pic", codemodel="small"
+        )
+
+
+@functools.cache
+def _llvm_target(triple: str) -> llvm.Target:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(triple)
+
+
+@functools.cache
+def host() -> Target:
+    return Target(
+        llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    )

@@ -1,0 +1,233 @@
+"""Chooses a kernel's vector variable and register tile, from an estimate of cycles.
+
+The model is that of a core with two vector units and two load ports. It only has to rank choices.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from briskfit.backends.cpu.layouts import Layout, fitted_lanes
+from briskfit.graph import integers
+from briskfit.graph.integers import Atom, Integer
+from briskfit.graph.nodes import Node, Op, walk
+from briskfit.lowering.kernels import PICKED, Access, Buffer, Kernel, loads_in
+from briskfit.lowering.maths import FORMULAS
+
+_LATENCY = 4
+#: Cycles an element, to move it by a gather or scatter instruction, and by a transposing copy.
+_SCATTERED, TRANSPOSED = 1.5, 0.2
+#: More addresses than this, at distances unknown when compiling, would not fit the registers.
+_MOST_POINTERS = 8
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How a kernel's loops run."""
+
+    cycles: float
+    #: The variable that runs along the SIMD lanes. It may belong to the reduction.
+    vector: Atom | None = None
+    lanes: int = 1
+    #: How many values of each variable (vectors, for `vector`) one pass of the reduction serves.
+    tile: Mapping[Atom, int] = field(default_factory=dict)
+    #: For a transposing kernel, the variable that runs along the lanes of its store.
+    across: Atom | None = None
+    across_lanes: int = 1
+    #: Accesses that this choice would rather make to a copy, in panels along the given axis.
+    copies: Mapping[Access, int] = field(default_factory=dict)
+
+
+@functools.lru_cache(maxsize=4096)
+def lane_stride(offset: Integer, variable: Atom, lanes: int) -> Integer | None:
+    """How far apart neighbouring lanes lie: 0 for one element, 1 for a vector, else `None`."""
+    lane = integers.variable("lane", lanes)
+    block = integers.variable("block", integers.ceil_divide(variable.extent, lanes))
+    moved = integers.substitute(offset, {variable: block.value * lanes + lane.value})
+    return next((s for s in (0, 1) if lane not in integers.leaves(moved - s * lane.value)), None)
+
+
+def operations(nodes: Sequence[Node]) -> float:
+    """The vector instructions in a body, apart from loads."""
+    free = (Op.CONSTANT, Op.LOAD, Op.REDUCED)
+    slow = {Op.DIVIDE: 6, Op.SQRT: 9, Op.CHAIN: 3, Op.FLOOR_DIVIDE: 100}
+    return sum(20 if x.op in FORMULAS else slow.get(x.op, x.op not in free) for x in nodes)
+
+
+@dataclass
+class Tiler:
+    """Ranks the schedules of one kernel."""
+
+    kernel: Kernel
+    layouts: Mapping[Buffer, Layout]
+    lanes: int
+    registers: int
+    #: The typical extent of each variable in one call of the kernel.
+    sizes: Mapping[Atom, int]
+    #: The cycles that a copy along an axis would add to that call, or `None` if there can be none.
+    copy_cost: Callable[[Access, int], float | None]
+
+    def best(self) -> Schedule:
+        kernel = self.kernel
+        candidates: list[Atom | None] = [*reversed(kernel.variables), None]
+        if kernel.reduction and kernel.reduction.kind != "argmax":
+            candidates += reversed(kernel.reduction.variables)
+        schedules = [each for vector in candidates for each in self._schedules(vector)]
+        return min(schedules, key=lambda schedule: schedule.cycles)
+
+    def _stride(self, place: Access, vector: Atom | None, lanes: int) -> Integer | None:
+        if vector is None:
+            return 0
+        if PICKED in place.indices and vector in self._picking_variables:
+            return None
+        stride = lane_stride(self.layouts[place.buffer].offset(place.indices), vector, lanes)
+        return None if stride == 0 and vector in integers.leaves(*place.guards) else stride
+
+    @functools.cached_property
+    def _picking_variables(self) -> frozenset[Atom]:
+        kernel = self.kernel
+        indices = [
+            x.inputs[0] for x in kernel.terms + kernel.epilogue if x.op is Op.LOAD and x.inputs
+        ]
+        return variables_of(*indices, *[store.picked for store in kernel.stores if store.picked])
+
+    def _schedules(self, vector: Atom | None) -> Iterator[Schedule]:
+        kernel = self.kernel
+        lanes = 1 if vector is None else fitted_lanes(vector.extent, self.lanes)
+        strides = {place: self._stride(place, vector, lanes) for place in kernel.accesses}
+        targets = [store.target for store in kernel.stores]
+        if vector and any(s.accumulate and strides[s.target] != 1 for s in kernel.stores):
+            return  # Lanes could meet in one element.
+        if vector and not kernel.reduction and len(targets) == 1 and strides[targets[0]] is None:
+            yield from self._transposing(vector, lanes, strides)
+        yield self._tiled(vector, lanes, strides)
+        copies, extra = {}, 0.0
+        for place in [place for place, stride in strides.items() if stride is None]:
+            axes = [i for i, index in enumerate(place.indices) if vector in integers.leaves(index)]
+            if vector and len(axes) == 1 and place.indices[axes[0]] == vector.value:
+                cost = self.copy_cost(place, axes[0])
+                if cost is not None:
+                    copies[place], strides[place], extra = axes[0], 1, extra + cost
+        if copies:
+            plain = self._tiled(vector, lanes, strides)
+            yield Schedule(plain.cycles + extra, vector, lanes, plain.tile, copies=copies)
+
+    def _transposing(
+        self, vector: Atom, lanes: int, strides: Mapping[Access, Integer | None]
+    ) -> Iterator[Schedule]:
+        target = self.kernel.stores[0].target
+        for across in self.kernel.variables:
+            width = fitted_lanes(across.extent, self.lanes)
+            if across != vector and not target.guards and self._stride(target, across, width) == 1:
+                cycles = self._tiled(vector, lanes, {**strides, target: 1}).cycles
+                cycles += 2 * math.prod(
+                    self._units(x, vector, lanes) for x in self.kernel.variables
+                )
+                yield Schedule(cycles, vector, lanes, across=across, across_lanes=width)
+
+    def _units(self, variable: Atom, vector: Atom | None, lanes: int) -> int:
+        return max(1, -(-self.sizes[variable] // (lanes if variable == vector else 1)))
+
+    def _tiled(
+        self, vector: Atom | None, lanes: int, strides: Mapping[Access, Integer | None]
+    ) -> Schedule:
+        kernel, reduction = self.kernel, self.kernel.reduction
+        units = {
+            variable: self._units(variable, vector, lanes) for variable in kernel.all_variables
+        }
+
+        def moving(place: Access) -> float:
+            return {None: _SCATTERED * lanes, 0: 0.5}.get(strides[place], 1.0)
+
+        after = loads_in(kernel.epilogue) + [store.target for store in kernel.stores]
+        finish = max(1.0, operations(kernel.epilogue) / 2, sum(map(moving, after)))
+        outputs = math.prod(units[variable] for variable in kernel.variables)
+        if reduction is None:
+            return Schedule(outputs * finish, vector, lanes)
+        if vector in reduction.variables:
+            # Add up the lanes. A long epilogue moves to a kernel of its own, on whole vectors.
+            finish = 4 + min(finish, 2 + finish / self.lanes)
+        steps = math.prod(units[variable] for variable in reduction.variables)
+        work = max(1.0, operations(kernel.terms)) * (3 if reduction.kind != "sum" else 1)
+        loads = {place: moving(place) for place in loads_in(kernel.terms)}
+        uses = {place: integers.leaves(*place.indices) for place in loads}
+
+        def cycles(tile: Mapping[Atom, int]) -> float:
+            points = math.prod(tile.values())
+            counts = {x: math.prod(n for v, n in tile.items() if v in uses[x]) for x in loads}
+            held = sum(counts.values()) - max(counts.values(), default=0)
+            if points > 1 and (points + held + 1 > self.registers or points * work > 32):
+                return math.inf
+            fetching = sum(loads[place] * count for place, count in counts.items())
+            step = max(points * work / 2, fetching, _LATENCY) + 0.1 * fetching + 0.3
+            passes = math.prod(-(-units[x] // tile.get(x, 1)) for x in kernel.variables)
+            scattered = sum(n for v, n in tile.items() if self._needs_pointers(v, n, vector, units))
+            if scattered > _MOST_POINTERS:
+                return math.inf
+            return passes * (steps * step * (1 + 0.015 * scattered) + points * finish + 10)
+
+        tile = min(self._tiles(vector, units, uses), key=cycles)
+        return Schedule(cycles(tile), vector, lanes, {v: n for v, n in tile.items() if n > 1})
+
+    def _tiles(
+        self, vector: Atom | None, units: Mapping[Atom, int], uses: Mapping[Access, frozenset[Atom]]
+    ) -> Iterator[dict[Atom, int]]:
+        """Tiles over the vector variable and, of those that the same loads use, the most apt."""
+        assert self.kernel.reduction
+        guarded = integers.leaves(*self.kernel.reduction.guards)
+        kinds: dict[object, Atom] = {}
+        for variable in self.kernel.variables:
+            kind = variable == vector or tuple(variable in each for each in uses.values())
+            if units[variable] > 1 and (variable not in guarded or variable == vector):
+                rival = kinds.get(kind)
+                if rival is None or min(units[variable], 4) >= min(units[rival], 4):
+                    kinds[kind] = variable
+        chosen = list(kinds.values())[-3:]
+        factors = [
+            [
+                n
+                for n in range(1, min(units[x], 8 if x == vector else 16) + 1)
+                if n < 9 or units[x] % n == 0
+            ]
+            for x in chosen
+        ]
+        for sizes in itertools.product(*factors):
+            if math.prod(sizes) < self.registers:
+                yield dict(zip(chosen, sizes, strict=True))
+
+    def _needs_pointers(
+        self, variable: Atom, factor: int, vector: Atom | None, units: Mapping[Atom, int]
+    ) -> bool:
+        """Whether the points along a variable lie at distances that change from tile to tile."""
+        if factor == 1 or variable == vector:
+            return False
+        if units[variable] % factor or not isinstance(variable.extent, int):
+            return True
+        return factor < units[variable] and self._panel_widths[variable] % factor != 0
+
+    @functools.cached_property
+    def _panel_widths(self) -> dict[Atom, int]:
+        loads = loads_in(self.kernel.terms)
+        return {x: panel_width(x, loads, self.layouts) for x in self.kernel.variables}
+
+
+def panel_width(variable: Atom, places: Sequence[Access], layouts: Mapping[Buffer, Layout]) -> int:
+    """The largest constant that an address divides the variable by, or 0."""
+    widths = [0]
+    for place in places:
+        for atoms in integers.terms_of(layouts[place.buffer].offset(place.indices)):
+            for atom in atoms:
+                if atom.kind == "quotient" and atom.operands[0] == variable.value:
+                    widths += [atom.operands[1]] if isinstance(atom.operands[1], int) else []
+    return max(widths)
+
+
+def variables_of(*roots: Node) -> frozenset[Atom]:
+    """The variables and symbols that scalar bodies depend on."""
+    nodes = walk(roots)
+    indices = [index for place in loads_in(nodes) for index in place.indices]
+    return integers.leaves(*indices, *[node.attribute for node in nodes if node.op is Op.EXTENT])
