@@ -1,7 +1,44 @@
 """Train small and medium models fast, by compiling the whole epoch."""
 
-from briskfit import ops
+from briskfit import (
+    activations,
+    initializers,
+    layers,
+    losses,
+    metrics,
+    models,
+    ops,
+    optimizers,
+    regularizers,
+    utils,
+)
 from briskfit.errors import BriskfitError, DivergenceError
+from briskfit.layers import Input, Layer
+from briskfit.models import Model, Sequential
+from briskfit.nn.progress import History
 from briskfit.transforms import grad, jacobian, jit
 
-__all__ = ["BriskfitError", "DivergenceError", "grad", "jacobian", "jit", "ops"]
+__version__ = "0.1.0"
+
+__all__ = [
+    "BriskfitError",
+    "DivergenceError",
+    "History",
+    "Input",
+    "Layer",
+    "Model",
+    "Sequential",
+    "activations",
+    "grad",
+    "initializers",
+    "jacobian",
+    "jit",
+    "layers",
+    "losses",
+    "metrics",
+    "models",
+    "ops",
+    "optimizers",
+    "regularizers",
+    "utils",
+]

@@ -1,0 +1,1 @@
+"""Networks: layers, models, losses and optimizers, as NumPy maths that the compiler traces."""

@@ -1,0 +1,113 @@
+"""What a traced graph shows about a model, whichever layers made it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from briskfit.graph import integers, primitives
+from briskfit.graph.nodes import VIEWS, Node, Op, walk
+from briskfit.graph.program import ROWS
+from briskfit.graph.tracer import Array, Tracer, trace
+from briskfit.nn.activations import softmax
+
+_ROWS = integers.leaves(ROWS)
+_SOURCES = (Op.INPUT, Op.GATHER, Op.CONTRACT)
+
+
+def row_axes(node: Node) -> list[int]:
+    """The axes whose sizes depend on the number of rows."""
+    return [axis for axis, size in enumerate(node.shape) if _ROWS & integers.leaves(size)]
+
+
+def before_sigmoid(scores: Array) -> Array | None:
+    """The logits, if `scores` came straight from a sigmoid."""
+    if not isinstance(scores, Tracer):
+        return None
+    node = _before_reshape(scores.node)
+    if node.op is not Op.LOGISTIC:
+        return None
+    return trace(primitives.reshape(node.inputs[0], scores.node.shape))
+
+
+def before_softmax(scores: Array) -> Array | None:
+    """The logits, if `scores` came straight from a softmax over their last axis."""
+    if not isinstance(scores, Tracer):
+        return None
+    node = logits = _before_reshape(scores.node)
+    for op in (Op.DIVIDE, Op.EXP, Op.SUBTRACT):
+        if logits.op is not op:
+            return None
+        logits = logits.inputs[0]
+    if logits.shape[-1:] != scores.node.shape[-1:] or logits.shape[-1:] in ((), (1,)):
+        return None
+    # Equal graphs are one object, so making the softmax again tells whether this was one.
+    if softmax(trace(logits)).node is not node:
+        return None
+    return trace(primitives.reshape(logits, scores.node.shape))
+
+
+def _before_reshape(node: Node) -> Node:
+    return node.inputs[0] if node.op is Op.RESHAPE else node
+
+
+def is_linear(scores: Array) -> bool:
+    """Whether `scores` come from a linear layer, and have since been at most scaled or added to."""
+    if not isinstance(scores, Tracer):
+        return False
+    linear: set[Node] = set()
+    data: set[Node] = set()
+    for node in walk([scores.node]):
+        source = node.op in _SOURCES and any(not isinstance(size, int) for size in node.shape)
+        if source or not data.isdisjoint(node.inputs):
+            data.add(node)
+        # Statistics of the batch and dropout's masks count as fixed factors.
+        varying = [
+            each
+            for each in node.inputs
+            if each in data and any(not isinstance(size, int) for size in each.shape)
+        ]
+        if node.op in (Op.ADD, Op.SUBTRACT):
+            keeps = not linear.isdisjoint(varying)
+        elif node.op is Op.DIVIDE:
+            keeps = varying == [node.inputs[0]] and varying[0] in linear
+        else:
+            scales = node.op in (Op.MULTIPLY, Op.NEGATIVE, Op.SELECT, Op.CAST, Op.REDUCE, *VIEWS)
+            keeps = scales and len(varying) == 1 and varying[0] in linear
+        if source or keeps:
+            linear.add(node)
+    return scores.node in linear
+
+
+def couples_rows(roots: Iterable[Node]) -> bool:
+    """Whether a row's values may depend on the other rows of its batch, or on their number."""
+    return any(map(_mixes_rows, walk(roots)))
+
+
+def _mixes_rows(node: Node) -> bool:
+    if node.op is Op.EXTENT:
+        return bool(_ROWS & integers.leaves(node.attribute))
+    if node.op is Op.SCAN:
+        return bool(_ROWS & integers.leaves(node.attribute.length))
+    if not any(map(row_axes, node.inputs)):
+        return False
+    axes = row_axes(node.inputs[0])
+    if node.op in (Op.SLICE, Op.PAD):
+        return any(
+            node.attribute[axis] != (0, 1) or node.shape[axis] != node.inputs[0].shape[axis]
+            for axis in axes
+        )
+    if node.op is Op.GATHER and node.attribute in axes:
+        return True
+    return len(row_axes(node)) != 1
+
+
+def products_per_row(roots: Iterable[Node]) -> int:
+    """How many multiplications the contractions make for one row: a rough measure of work."""
+    total = 0
+    for node in walk(roots):
+        if node.op is Op.CONTRACT:
+            (left, right), labels = node.inputs, node.attribute
+            sizes = dict(zip(labels.left + labels.right, left.shape + right.shape, strict=True))
+            total += math.prod(integers.resolve(size, {}, 1) for size in sizes.values())
+    return total

@@ -1,0 +1,101 @@
+"""Checks on arguments, with the errors that they raise."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import numbers
+import re
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from briskfit.errors import ArgumentError, ArgumentTypeError
+from briskfit.graph.nodes import DType
+
+Entry = TypeVar("Entry")
+
+#: Arguments of Keras that we lack, with the values at which they ask for nothing more than we do.
+_IDLE: dict[str, tuple[Any, ...]] = {
+    "axis": (-1,),
+    "callbacks": ([], ()),
+    "jit_compile": ("auto", True),
+    "multi_label": (False,),
+    "ragged": (False,),
+    "rms_scaling": (False,),
+    "run_eagerly": (False,),
+    "sparse": (False,),
+    "steps_per_execution": (1,),
+    "summation_method": ("interpolation",),
+    "synchronized": (False,),
+    "use_ema": (False,),
+}
+
+
+def reject(owner: str, options: Mapping[str, Any]) -> None:
+    """Raise for any of these leftover keyword arguments that asks for something."""
+    for name, value in options.items():
+        plain = isinstance(value, int | str | list | tuple)
+        if value is not None and not (plain and value in _IDLE.get(name, ())):
+            raise ArgumentTypeError(
+                f"{owner} does not support the argument {name}={value!r:.60}. "
+                "Check its spelling, or leave it out."
+            )
+
+
+def whole(name: str, value: Any, least: int = 1) -> int:
+    """`value` as an integer of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise ArgumentError(f"{name} must be an integer of at least {least}, got {value!r}.")
+    if value < least:
+        raise ArgumentError(f"{name} must be at least {least}, got {value}.")
+    return int(value)
+
+
+def real(name: str, value: Any, low: float = -math.inf, below: float = math.inf) -> float:
+    """`value` as a finite float with low <= value < below."""
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value.item()
+    if not (isinstance(value, numbers.Real) and math.isfinite(value) and low <= value < below):
+        span = f" in [{low:g}, {below:g})" if low > -math.inf else ""
+        raise ArgumentError(f"{name} must be a finite number{span}, got {value!r}.")
+    return float(value)
+
+
+def positive(name: str, value: Any) -> float:
+    """`value` as a finite float above 0."""
+    if real(name, value) <= 0:
+        raise ArgumentError(f"{name} must be above 0, got {value!r}.")
+    return float(value)
+
+
+def one_of(name: str, value: Entry, *choices: Any) -> Entry:
+    if value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise ArgumentError(f"{name} must be one of {listed}; got {value!r}.")
+    return value
+
+
+def float_width(dtype: Any) -> DType:
+    """The type in which a model computes."""
+    name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
+    return np.dtype(one_of("dtype", name, "float32", "float64"))
+
+
+def look_up(kind: str, name: Any, table: Mapping[str, Entry]) -> Entry:
+    """The entry of that name, whatever its case and underscores."""
+    if not isinstance(name, str):
+        raise ArgumentTypeError(f"{name!r} is not a valid {kind}. Pass a name or an instance.")
+    wanted = name.replace("_", "").lower()
+    for key, entry in table.items():
+        if key.replace("_", "").lower() == wanted:
+            return entry
+    close = difflib.get_close_matches(name.lower(), table, 1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    raise ArgumentError(f"Unknown {kind} {name!r}.{hint} The choices are: {', '.join(table)}.")
+
+
+def snake_case(name: str) -> str:
+    """`BatchNormalization` as batch_normalization, `ReLU` as re_lu and `Conv2D` as conv2d."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", "_", name).lower().lstrip("_")

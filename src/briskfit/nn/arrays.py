@@ -1,0 +1,143 @@
+"""Turning what users pass into arrays that a back end can read, and checking their values."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from briskfit.backends.protocol import Values
+from briskfit.errors import ArgumentTypeError, DataError, ShapeError
+from briskfit.graph.nodes import FLOAT32, FLOAT64
+
+#: Elements in a chunk of a scan: enough to hide Python's overhead, few enough to stay in cache.
+_CHUNK = 1 << 17
+
+
+def as_nest(value: Any) -> Any:
+    """Nested lists of numbers as one array. Lists and dicts of arrays are left as they are."""
+    first = value
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if isinstance(value, list | tuple) and isinstance(first, numbers.Number | np.bool_):
+        return as_array(value, "The input")
+    if isinstance(value, dict):
+        return {key: as_nest(item) for key, item in value.items()}
+    return value
+
+
+def as_array(value: Any, name: str) -> Values:
+    """An array of real numbers. It is a copy only if no back end could read the original."""
+    array = value if type(value) is np.ndarray else _converted(value, name)
+    dtype = array.dtype
+    if dtype.kind not in "biuf":
+        array = _as_numbers(array, name)
+    elif dtype.kind == "f" and dtype not in (FLOAT32, FLOAT64):
+        with np.errstate(over="ignore"):
+            array = array.astype(FLOAT32 if dtype.itemsize <= 4 else FLOAT64)
+    elif not (dtype.isnative and array.flags.aligned):
+        array = array.astype(dtype.newbyteorder("="))
+    return array
+
+
+def _converted(value: Any, name: str) -> Values:
+    if hasattr(value, "columns"):
+        return _from_frame(value, name)
+    if hasattr(value, "toarray"):
+        raise ArgumentTypeError(f"{name} is a sparse matrix. Pass its toarray().")
+    if not (hasattr(value, "__array__") or isinstance(value, Sequence | numbers.Number)):
+        raise ArgumentTypeError(
+            f"{name} must be an array, a data frame or nested lists, got {type(value).__name__}."
+        )
+    if hasattr(value, "mask") and np.ma.is_masked(value):
+        row = np.argwhere(np.atleast_1d(np.ma.getmaskarray(value)))[0, 0]
+        raise DataError(f"{name} has a masked value in row {row}. Fill it in, or drop the row.")
+    try:
+        return np.asarray(value)
+    except ValueError:
+        raise ShapeError(f"The rows of {name} differ in shape. Pad them to one shape.") from None
+
+
+def _from_frame(frame: Any, name: str) -> Values:
+    array = np.asarray(frame)
+    if array.dtype.kind in "biuf":
+        return array
+    columns = [
+        _as_numbers(array[:, place], f"Column {column!r} of {name}")
+        for place, column in enumerate(frame.columns)
+    ]
+    return np.stack(columns, axis=1)
+
+
+def _as_numbers(array: Values, name: str) -> Values:
+    """Floats for an array of Python objects. Text is refused, even if it spells a number."""
+    kinds = set(map(type, array.flat)) if array.dtype == object else {str}
+    if all(issubclass(kind, numbers.Real | np.bool_) for kind in kinds):
+        return array.astype(FLOAT64)
+    for row, values in enumerate(np.atleast_1d(array)):
+        for value in values.flat if isinstance(values, np.ndarray) and array.ndim > 1 else [values]:
+            if array.dtype != object or not isinstance(value, numbers.Real | np.bool_):
+                raise DataError(
+                    f"{name} must hold real numbers, but row {row} has {value!r:.60}. "
+                    "Encode text and categories as numbers, and fill in missing values."
+                )
+    return np.zeros(array.shape)
+
+
+def by_columns(frame: Any, columns: list[Any], name: str) -> Any:
+    """The given columns of a data frame, in the given order."""
+    present = list(frame.columns)
+    if present == columns:
+        return frame
+    missing = [column for column in columns if column not in present]
+    if missing:
+        raise DataError(f"{name} lacks columns that the model was fitted on: {missing}.")
+    return frame[columns]
+
+
+def chunks(array: Values) -> Iterator[tuple[int, Values]]:
+    """Runs of rows, each with the number of its first."""
+    rows = max(1, _CHUNK * len(array) // max(1, array.size))
+    for start in range(0, len(array), rows):
+        yield start, array[start : start + rows]
+
+
+def check_values(
+    array: Values,
+    name: str,
+    wanted: str,
+    low: float = -math.inf,
+    high: float = math.inf,
+    whole: bool = False,
+) -> None:
+    """Raise for the first row with NaN, a value outside [low, high], or an unwanted fraction."""
+    floating = array.dtype.kind == "f"
+    if not array.size or (not floating and low < -(2.0**64) and high > 2.0**64):
+        return
+    for start, chunk in chunks(array):
+        # The extremes are NaN if any value is, and finding them needs no temporary array.
+        lowest, highest = np.minimum.reduce(chunk, None), np.maximum.reduce(chunk, None)
+        inside = low <= float(lowest) and float(highest) <= high
+        if not inside or (whole and floating and (chunk != np.floor(chunk)).any()):
+            wide = chunk.astype(FLOAT64)
+            good = (wide >= low) & (wide <= high) & ((wide == np.floor(wide)) | (not whole))
+            place = tuple(np.argwhere(~good)[0])
+            raise DataError(
+                f"{name} has the value {chunk[place]} in row {start + place[0]}; {wanted}."
+            )
+
+
+def map_rows(function: Callable[[Values], Values], array: Values, dtype: Any) -> Values:
+    """One value for each row, found a chunk at a time."""
+    result = np.empty(len(array), dtype)
+    for start, chunk in chunks(array):
+        result[start : start + len(chunk)] = function(chunk)
+    return result
+
+
+def same_but_for_last_axis(first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:
+    """Whether two shapes are equal, or would be without a trailing axis of 1."""
+    return first in (second, (*second, 1)) or second == (*first, 1)

@@ -1,0 +1,102 @@
+"""What depends on the class of each row: class weights, and fair validation splits."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from briskfit.backends.protocol import Values
+from briskfit.errors import ArgumentError, ArgumentTypeError, DataError, ShapeError
+from briskfit.graph.nodes import DType
+from briskfit.nn.arguments import real
+from briskfit.nn.arrays import check_values, map_rows
+from briskfit.nn.datasets import Dataset, fits
+from briskfit.nn.objective import Head
+from briskfit.nn.symbolic import Symbolic
+
+_CLASSES = {"labels", "one_hot", "binary"}
+
+
+def classes_of(targets: Values, output: Symbolic) -> Values | None:
+    """The class of each row, if the targets can be read as one class a row."""
+    if math.prod(targets.shape[1:]) == 1:
+        return map_rows(lambda rows: np.rint(rows.reshape(-1).astype(float)), targets, np.int32)
+    if targets.ndim == 2 and fits(targets.shape, output.shape):
+        return map_rows(lambda rows: rows.argmax(1), targets, np.int32)
+    return None
+
+
+def weigh_classes(data: Dataset, output: Symbolic, class_weight: Any, dtype: DType) -> Dataset:
+    """Turn `class_weight` into sample weights. A class that it leaves out has weight 1."""
+    if not isinstance(class_weight, Mapping):
+        raise ArgumentTypeError("class_weight must be a dict from class numbers to weights.")
+    if len(data.targets) != 1 or data.sample_weights[0] is not None:
+        raise ArgumentError(
+            "class_weight needs a model with one output, and no sample_weight. "
+            "Fold the classes' weights into sample_weight instead."
+        )
+    (targets,), count = data.targets, max(2, output.shape[-1] or 0)
+    classes = None if targets is None else classes_of(targets, output)
+    if classes is None:
+        raise ShapeError("class_weight needs one class for each row. Use sample_weight instead.")
+    check_values(classes, "y", f"class_weight needs classes from 0 to {count - 1}", 0, count - 1)
+    table = np.ones(count, dtype)
+    for key, weight in class_weight.items():
+        if isinstance(key, str) or key not in range(count):
+            raise ArgumentError(
+                f"class_weight has the key {key!r}, but the classes are 0 to {count - 1}."
+            )
+        table[int(key)] = real(f"class_weight[{key}]", weight, 0)
+    return data._replace(sample_weights=[map_rows(table.take, classes, dtype)])
+
+
+def split(
+    data: Dataset,
+    heads: Sequence[Head],
+    outputs: Sequence[Symbolic],
+    share: float,
+    generator: np.random.Generator | None,
+) -> tuple[Dataset, Dataset]:
+    """Hold out the last rows, or given a generator, a random share of each class."""
+    kept = math.floor(data.rows * (1 - share))
+    if not 0 < kept < data.rows:
+        raise DataError(
+            f"validation_split={share} of {data.rows} rows leaves none for training or validation."
+        )
+    classes = _first_classes(data, heads, outputs)
+    if generator is None:
+        if classes is not None and _are_grouped(classes):
+            raise DataError(
+                "The rows are sorted by class, so the last ones, which validation_split holds out, "
+                "are no fair sample. Pass validation_shuffle=True for a stratified random split."
+            )
+        return data.part(slice(kept)), data.part(slice(kept, None))
+    order = generator.permutation(data.rows).astype(np.int32)
+    if classes is not None:
+        order = order[np.argsort(classes[order], kind="stable")]
+    # Evenly spaced picks from rows grouped by class take each class's share, to within one row.
+    held = data.rows - kept
+    picks = ((np.arange(held) + 0.5) * (data.rows / held)).astype(np.int64)
+    parts = np.sort(np.delete(order, picks)), np.sort(order[picks])
+    return data._replace(chosen=parts[0]), data._replace(chosen=parts[1])
+
+
+def _first_classes(
+    data: Dataset, heads: Sequence[Head], outputs: Sequence[Symbolic]
+) -> Values | None:
+    """The classes of the first output that is a classification with one class a row."""
+    for head, targets, output in zip(heads, data.targets, outputs, strict=True):
+        classifies = _CLASSES.intersection(head.targets) or any(
+            key.endswith(("accuracy", "acc")) for key in head.metrics
+        )
+        if classifies and targets is not None:
+            return classes_of(targets, output)
+    return None
+
+
+def _are_grouped(classes: Values) -> bool:
+    starts = np.flatnonzero(classes[1:] != classes[:-1]) + 1
+    return 0 < len(starts) == len(np.unique(classes[np.append(0, starts)])) - 1

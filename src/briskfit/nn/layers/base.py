@@ -1,0 +1,326 @@
+"""The base class of layers and models."""
+
+from __future__ import annotations
+
+import collections
+import contextvars
+import functools
+import inspect
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from briskfit.backends.protocol import Values
+from briskfit.errors import ArgumentError, ShapeError, StateError
+from briskfit.graph import primitives, trees
+from briskfit.graph.nodes import FLOAT32, DType
+from briskfit.graph.tracer import Array, Tracer, node_of, trace
+from briskfit.nn import eager, regularizers
+from briskfit.nn.arguments import float_width, reject, snake_case, whole
+from briskfit.nn.forward import Pass, active, is_builtin
+from briskfit.nn.revisions import Revised
+from briskfit.nn.seeds import fresh_seed
+from briskfit.nn.symbolic import Call, Symbolic, open_shape, stand_in
+from briskfit.nn.weights import Weight, holds_tracer
+
+_names_given: collections.Counter[str] = collections.Counter()
+
+
+class Layer(Revised):
+    """Subclass it: make weights in `build` with `add_weight`, and write `call` in NumPy.
+
+    Layers held in attributes, alone or in lists and dicts, are part of the layer. `call` is given
+    `training` if it has a parameter of that name.
+    """
+
+    #: Whether inputs are cast to the model's float width. If not, they come in the data's type.
+    autocast = True
+
+    def __init_subclass__(cls) -> None:
+        build = cls.__dict__.get("build")
+        if build is not None:
+
+            @functools.wraps(build)
+            def build_once(self: Layer, *arguments: Any, **options: Any) -> None:
+                # A layer may be built in mid-trace, but `build` works on real values.
+                contextvars.Context().run(build, self, *arguments, **options)
+                self.built = True
+
+            cls.build = build_once  # type: ignore[method-assign, assignment]
+
+    def __init__(
+        self,
+        *,
+        name: str | None = None,
+        trainable: bool = True,
+        dtype: Any = None,
+        activity_regularizer: Any = None,
+        input_shape: Sequence[int | None] | None = None,
+        input_dim: int | None = None,
+        autocast: bool | None = None,
+        **options: Any,
+    ) -> None:
+        reject(type(self).__name__, options)
+        if name is None:
+            stem = snake_case(type(self).__name__)
+            name = f"{stem}_{_names_given[stem]}" if _names_given[stem] else stem
+            _names_given[stem] += 1
+        self.name, self.built = name, False
+        self.activity_regularizer = regularizers.get(activity_regularizer)
+        self.autocast = self.autocast if autocast is None else autocast
+        self._trainable = bool(trainable)
+        self._declared_shape = input_shape if input_dim is None else (input_dim,)
+        #: `None` until this layer, or a model that holds it, asks for a float width.
+        self._width: DType | None = None if dtype is None else float_width(dtype)
+        self._data_format: str | None = None
+        self._parameters: list[Weight] = []
+        self._statistics: list[Weight] = []
+        self._own_width: set[Weight] = set()
+        self._first_call: Call | None = None
+        self._seed, self._random_calls = fresh_seed(), 0
+        self._takes_training = "training" in inspect.signature(self.call).parameters
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A user's `call` is traced again anyway, which shows every change to what it reads.
+        if is_builtin(self.call) or name == "activity_regularizer":
+            super().__setattr__(name, value)
+        else:
+            object.__setattr__(self, name, value)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}>"
+
+    def build(self, input_shape: Any) -> None:
+        """Make the weights for inputs of this shape, whose first entry, the batch, is `None`."""
+        self.built = True
+
+    def call(self, inputs: Array) -> Array:
+        """The layer's maths."""
+        raise NotImplementedError(f"{type(self).__name__} must define call(self, inputs).")
+
+    def add_weight(
+        self,
+        shape: Sequence[int] = (),
+        initializer: Any = "glorot_uniform",
+        dtype: Any = None,
+        trainable: bool = True,
+        regularizer: Any = None,
+        name: str | None = None,
+        **options: Any,
+    ) -> Weight:
+        """Make a weight. Without a `dtype` it has the model's float width."""
+        reject("add_weight", options)
+        name = f"{self.name}/{name or 'weight'}"
+        if None in shape:
+            raise ShapeError(f"{name} would have shape {shape}. Give that axis a size in Input.")
+        sizes = tuple(whole(f"Each size of {name}", size, 0) for size in shape)
+        kind = np.dtype(self.dtype if dtype is None else dtype)
+        trainable = trainable and kind.kind == "f"
+        penalty = regularizers.get(regularizer)
+        weight = Weight(sizes, initializer, kind, name, trainable and self.trainable, penalty)
+        (self._parameters if trainable else self._statistics).append(weight)
+        if dtype is not None:
+            self._own_width.add(weight)
+        self._revise()
+        return weight
+
+    def add_loss(self, loss: Array) -> None:
+        """Inside `call`, add the sum of `loss` to what training minimises."""
+        forward = active.get()
+        if forward is None:
+            raise StateError("add_loss works only inside call(). Elsewhere, use a regularizer.")
+        forward.penalties.append(np.sum(trace(node_of(loss, forward.dtype))).node)
+
+    def __call__(self, inputs: Any, *arguments: Any, **options: Any) -> Any:
+        """Apply the layer to plain arrays, traced ones, or the symbolic ones from `Input`."""
+        given = trees.leaves((inputs, arguments, options))
+        if any(isinstance(value, Symbolic) for value in given):
+            return self._connect(inputs, arguments, options)
+        if (forward := active.get()) is not None:
+            return self._trace(forward, inputs, arguments, options)
+        if holds_tracer(given):
+            return eager.inline(self, inputs, arguments, options)
+        return self._call_on_arrays(inputs, arguments, options)
+
+    def backward(
+        self, x: Any, output_gradient: Any, *, training: bool = False
+    ) -> tuple[Any, list[Values]]:
+        """The gradients for the input and for the trainable weights, given that for the output.
+
+        Nothing changes. With `training`, dropout takes the masks of the last call.
+        """
+        return eager.backward(self, x, output_gradient, training)
+
+    def _call_on_arrays(self, inputs: Any, arguments: Any, options: Any) -> Any:
+        return eager.call(self, inputs, arguments, options)
+
+    def _build_for_call(self, input_shape: Any) -> None:
+        self.build(input_shape)
+
+    def _trace(self, forward: Pass, inputs: Any, arguments: Any, options: dict[str, Any]) -> Any:
+        dtype = forward.dtype if self.autocast else None
+        inputs = trees.map_leaves(lambda value: trace(node_of(value, dtype)), inputs)
+        if not self.built:
+            self._build_for_call(trees.map_leaves(open_shape, inputs))
+            if not self.trainable:
+                self.trainable = False  # It now has parts that it lacked before.
+        outer, wanted = forward.training, options.pop("training", None)
+        forward.training = outer if wanted is None else bool(wanted)
+        if self._takes_training:
+            options["training"] = forward.training
+        outputs = forward.apply(self.call, inputs, *arguments, **options)
+        forward.training = outer
+        if outputs is None:
+            raise ArgumentError(f"call() of {self.name} returned nothing. It must return arrays.")
+        if self.activity_regularizer is not None:
+            for output in trees.leaves(outputs):
+                rows = trace(primitives.extent(output.node.shape[0]))
+                self.add_loss(forward.apply(self.activity_regularizer, output) / rows)
+        return outputs
+
+    def _infer(self, inputs: Any, arguments: Any, options: Any) -> Any:
+        """Build the layer and all its parts by a trial pass, and return that pass's nodes."""
+        with Pass(np.dtype(self.dtype), shapes_only=True).entered() as forward:
+            outputs = self._trace(forward, inputs, arguments, dict(options))
+            nodes = trees.map_leaves(node_of, outputs)
+        self._share_settings()
+        return nodes
+
+    def _connect(self, inputs: Any, arguments: Any, options: Any) -> Any:
+        def traced(value: Any) -> Any:
+            return stand_in(value.shape, value.dtype) if isinstance(value, Symbolic) else value
+
+        # A copy of the nesting, since scripts often go on appending to a list that they passed.
+        call = Call(self, *trees.map_leaves(lambda value: value, ((inputs, *arguments), options)))
+        nodes = self._infer(*trees.map_leaves(traced, (inputs, arguments, options)))
+        call.outputs = trees.map_leaves(lambda n: Symbolic(open_shape(n), n.dtype, call), nodes)
+        self._first_call = self._first_call or call
+        return trees.map_leaves(lambda value: value, call.outputs)
+
+    def _parts(self) -> list[Layer]:
+        """The layers that this one holds directly."""
+        held = trees.leaves(list(vars(self).values()))
+        return list(dict.fromkeys(value for value in held if isinstance(value, Layer)))
+
+    def _family(self) -> list[Layer]:
+        """This layer and all those inside it, each once, depth first."""
+        found: dict[Layer, None] = {}
+        stack = [self]
+        while stack:
+            layer = stack.pop()
+            if layer not in found:
+                found[layer] = None
+                stack.extend(reversed(layer._parts()))
+        return list(found)
+
+    def _share_settings(self) -> None:
+        """Give the whole family the float width that any of its members asked for."""
+        family = self._family()
+        asked = {layer._width: layer.name for layer in family if layer._width is not None}
+        if len(asked) > 1:
+            listed = " and ".join(f"{name} is {width}" for width, name in asked.items())
+            raise ArgumentError(f"A model has one float width, but {listed}. Set dtype only once.")
+        for width in asked:
+            for layer in family:
+                layer._width = width
+                for weight in layer._parameters + layer._statistics:
+                    if weight not in layer._own_width:
+                        weight.convert(width)
+
+    def _one_array(self, inputs: Any, least_rank: int = 0) -> None:
+        """Check that `inputs`, an array or its shape, is one array with that many axes."""
+        shape = inputs.shape if isinstance(inputs, Tracer | np.ndarray) else inputs
+        if not isinstance(shape, tuple | list) or any(
+            isinstance(size, tuple | list | Tracer) for size in shape
+        ):
+            raise ShapeError(f"{self.name} takes one array. Join several with Concatenate or Add.")
+        if len(shape) < least_rank:
+            raise ShapeError(
+                f"{self.name} needs at least {least_rank} axes, the batch first, got shape "
+                f"{shape}. For one feature, pass x[:, None]; for one row, x[None]."
+            )
+
+    @property
+    def dtype(self) -> str:
+        """The float width in which the layer computes."""
+        return (FLOAT32 if self._width is None else self._width).name
+
+    @property
+    def data_format(self) -> str:
+        """Where the channels are: as this layer was told, or else as its model was."""
+        return self._data_format or "channels_last"
+
+    @property
+    def channel_axis(self) -> int:
+        return 1 if self.data_format == "channels_first" else -1
+
+    @property
+    def trainable(self) -> bool:
+        """Whether training changes the weights. Setting it takes effect at once, on all parts."""
+        return self._trainable
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        for layer in self._family():
+            layer._trainable = bool(value)
+            layer._revise()
+            for weight in layer._parameters:
+                weight.trainable = bool(value)
+
+    @property
+    def weights(self) -> list[Weight]:
+        """Every weight, in Keras's order."""
+        return [w for layer in self._family() for w in layer._parameters + layer._statistics]
+
+    @property
+    def trainable_weights(self) -> list[Weight]:
+        return [weight for weight in self.weights if weight.trainable]
+
+    @property
+    def non_trainable_weights(self) -> list[Weight]:
+        return [weight for weight in self.weights if not weight.trainable]
+
+    variables = weights
+    trainable_variables = trainable_weights
+
+    def get_weights(self) -> list[Values]:
+        """Copies of the weights' values."""
+        return [weight.numpy() for weight in self.weights]
+
+    def set_weights(self, weights: Sequence[Any]) -> None:
+        """Overwrite every weight, or none if any of the arrays does not fit."""
+        own = self.weights
+        if len(weights) != len(own):
+            hint = "" if self.built else " It is not built: give it an Input, or call build first."
+            raise ShapeError(f"{self.name} has {len(own)} weights, got {len(weights)}.{hint}")
+        arrays = [weight.checked(values) for weight, values in zip(own, weights, strict=True)]
+        for weight, array in zip(own, arrays, strict=True):
+            weight.assign(array)
+
+    def count_params(self) -> int:
+        """How many numbers the weights hold."""
+        if not self.built:
+            raise StateError(f"{self.name} is not built. Give it an Input, or call build first.")
+        return sum(math.prod(weight.shape) for weight in self.weights)
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        """The shape of the output for one input of this shape. It builds the layer."""
+        nodes = self._infer(stand_in(tuple(input_shape), np.dtype(self.dtype)), (), {})
+        return trees.map_leaves(open_shape, nodes)
+
+    def _wiring(self) -> tuple[Any, Any]:
+        if self._first_call is None:
+            raise StateError(f"{self.name} has no input or output until it is part of a model.")
+        return self._first_call.arguments[0], self._first_call.outputs
+
+    @property
+    def input(self) -> Any:
+        """The symbolic input of the layer's first use in a model."""
+        return self._wiring()[0]
+
+    @property
+    def output(self) -> Any:
+        """The symbolic output of the layer's first use in a model."""
+        return self._wiring()[1]

@@ -1,0 +1,199 @@
+"""Inputs, the dense layer, and layers that only rearrange or rescale."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from briskfit.errors import ArgumentError, ArgumentTypeError, ShapeError
+from briskfit.graph.tracer import Array
+from briskfit.nn import initializers, regularizers
+from briskfit.nn.arguments import one_of, whole
+from briskfit.nn.forward import apply
+from briskfit.nn.layers.activation import Activation
+from briskfit.nn.layers.base import Layer
+from briskfit.nn.symbolic import Call, Symbolic, open_shape
+
+
+class InputLayer(Layer):
+    """Where data enters a model. `shape` leaves out the batch axis; `None` is any size."""
+
+    def __init__(
+        self,
+        shape: Sequence[int | None] | None = None,
+        *,
+        dtype: Any = None,
+        batch_shape: Sequence[int | None] | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        if batch_shape is not None and (len(batch_shape) == 0 or batch_shape[0] is not None):
+            raise ArgumentError(f"batch_shape must start with None, got {batch_shape}.")
+        if shape is None:
+            shape = self._declared_shape if batch_shape is None else batch_shape[1:]
+        if not isinstance(shape, tuple | list):
+            raise ArgumentError(f"Input needs the shape of one row, such as (8,); got {shape!r}.")
+        sizes = [None if size is None else whole("Each size in Input", size) for size in shape]
+        self._first_call = call = Call(self, (), {})
+        call.outputs = Symbolic((None, *sizes), np.dtype(dtype or "float32"), call)
+        self.built = True
+
+    def _wiring(self) -> tuple[Any, Any]:
+        assert self._first_call is not None
+        return self._first_call.outputs, self._first_call.outputs
+
+
+def Input(shape: Sequence[int | None] | None = None, **options: Any) -> Symbolic:
+    """A symbolic batch of rows of this shape, for layers to be called on.
+
+    `name` is its key when inputs come as a dict. With an integer `dtype`, training data must be
+    whole numbers.
+    """
+    return InputLayer(shape, **options).output
+
+
+class Dense(Activation):
+    """activation(steepness · (inputs @ kernel + bias)), over the last axis."""
+
+    def __init__(
+        self,
+        units: int,
+        activation: Any = None,
+        use_bias: bool = True,
+        kernel_initializer: Any = "glorot_uniform",
+        bias_initializer: Any = "zeros",
+        kernel_regularizer: Any = None,
+        bias_regularizer: Any = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(activation, **options)
+        self.units, self.use_bias = whole("units", units), bool(use_bias)
+        self.kernel_initializer = initializers.get(kernel_initializer)
+        self.bias_initializer = initializers.get(bias_initializer)
+        self.kernel_regularizer = regularizers.get(kernel_regularizer)
+        self.bias_regularizer = regularizers.get(bias_regularizer)
+
+    def build(self, input_shape: Any) -> None:
+        self._one_array(input_shape, 2)
+        self.kernel = self.add_weight(
+            (input_shape[-1], self.units),
+            self.kernel_initializer,
+            regularizer=self.kernel_regularizer,
+            name="kernel",
+        )
+        self.bias = None
+        if self.use_bias:
+            self.bias = self.add_weight(
+                (self.units,), self.bias_initializer, regularizer=self.bias_regularizer, name="bias"
+            )
+
+    def call(self, inputs: Array) -> Array:
+        """Map (..., features) to (..., units)."""
+        if inputs.shape[-1:] != self.kernel.shape[:1]:
+            raise ShapeError(
+                f"{self.name} was built for {self.kernel.shape[0]} features on the last axis, "
+                f"got shape {open_shape(inputs)}."
+            )
+        sums = inputs @ self.kernel
+        return super().call(sums if self.bias is None else sums + self.bias)
+
+
+class Flatten(Layer):
+    """Merge all axes but the batch. Channels end up innermost, whichever the layout."""
+
+    autocast = False
+
+    def __init__(self, data_format: str | None = None, **options: Any) -> None:
+        super().__init__(**options)
+        self._data_format = checked_format(data_format)
+
+    def call(self, inputs: Array) -> Array:
+        self._one_array(inputs, 1)
+        if self.data_format == "channels_first" and inputs.ndim > 2:
+            inputs = np.moveaxis(inputs, 1, -1)
+        return inputs.reshape(inputs.shape[0], math.prod(inputs.shape[1:]))
+
+
+def checked_format(data_format: str | None) -> str | None:
+    return one_of("data_format", data_format, "channels_last", "channels_first", None)
+
+
+class Reshape(Layer):
+    """Give each row a new shape, in which one size may be -1."""
+
+    autocast = False
+
+    def __init__(self, target_shape: Sequence[int], **options: Any) -> None:
+        super().__init__(**options)
+        if not isinstance(target_shape, tuple | list) or list(target_shape).count(-1) > 1:
+            raise ArgumentError(
+                f"target_shape must be a tuple with at most one -1, got {target_shape!r}."
+            )
+        self.target_shape = tuple(
+            size if size == -1 else whole("Each size in target_shape", size)
+            for size in target_shape
+        )
+
+    def call(self, inputs: Array) -> Array:
+        self._one_array(inputs, 1)
+        try:
+            return inputs.reshape((inputs.shape[0], *self.target_shape))
+        except ValueError:
+            raise ShapeError(
+                f"{self.name} cannot reshape rows of shape {open_shape(inputs)[1:]} "
+                f"to {self.target_shape}: they must hold as many numbers."
+            ) from None
+
+
+class Rescaling(Layer):
+    """inputs · scale + offset. Each is a number, or an array with one for each channel."""
+
+    def __init__(self, scale: Any, offset: Any = 0.0, **options: Any) -> None:
+        super().__init__(**options)
+        for name, value in (("scale", scale), ("offset", offset)):
+            if np.asarray(value).dtype.kind not in "iuf" or not np.isfinite(value).all():
+                raise ArgumentError(f"{name} must be finite numbers, got {value!r}.")
+        self.scale, self.offset = scale, offset
+
+    def call(self, inputs: Array) -> Array:
+        scale, offset = np.asarray(self.scale, inputs.dtype), np.asarray(self.offset, inputs.dtype)
+        if self.data_format == "channels_first":
+            spread = (-1, *[1] * (inputs.ndim - 2))
+            scale, offset = (x.reshape(spread) if x.ndim == 1 else x for x in (scale, offset))
+        return inputs * scale + offset
+
+
+class Lambda(Layer):
+    """`function(inputs, **arguments)`, written in NumPy. `output_shape` is only checked."""
+
+    def __init__(
+        self,
+        function: Callable[..., Array],
+        output_shape: Any = None,
+        *,
+        arguments: dict[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        if not callable(function):
+            raise ArgumentTypeError(f"Lambda needs a function, got {function!r}.")
+        self.function, self.arguments = function, arguments or {}
+        self._expected_shape = output_shape
+
+    def call(self, inputs: Any, training: bool = False) -> Any:
+        takes_training = inspect.isfunction(self.function) and (
+            "training" in inspect.signature(self.function).parameters
+        )
+        mode = {"training": training} if takes_training else {}
+        outputs = apply(self.function, inputs, **self.arguments, **mode)
+        expected = self._expected_shape
+        if isinstance(expected, tuple) and open_shape(outputs)[1:] != expected:
+            raise ShapeError(
+                f"{self.name} has output_shape={expected}, "
+                f"but its function gives rows of shape {open_shape(outputs)[1:]}."
+            )
+        return outputs

@@ -1,0 +1,117 @@
+"""Layers that join several arrays into one."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from briskfit.errors import ArgumentTypeError, ShapeError
+from briskfit.graph.tracer import Array
+from briskfit.nn.layers.base import Layer
+from briskfit.nn.symbolic import open_shape
+
+
+class _Merge(Layer):
+    """Folds a list of arrays with an element-wise function. Axes of size 1 broadcast."""
+
+    combine: Callable[[Array, Array], Array]
+
+    def call(self, inputs: Sequence[Array]) -> Array:
+        if not isinstance(inputs, list | tuple) or not inputs:
+            raise ShapeError(f"{self.name} takes a list of arrays, as in layer([a, b]).")
+        try:
+            return self.merge(inputs)
+        except ShapeError as error:
+            shapes = ", ".join(str(open_shape(array)) for array in inputs)
+            raise ShapeError(f"{self.name} cannot merge shapes {shapes}. {error}") from None
+
+    def merge(self, arrays: Sequence[Array]) -> Array:
+        # Missing axes go after the batch's, which must line up in all arrays.
+        rank = max(array.ndim for array in arrays)
+        padded = [x.reshape(x.shape[0], *[1] * (rank - x.ndim), *x.shape[1:]) for x in arrays]
+        return functools.reduce(self.combine, padded)
+
+
+class Add(_Merge):
+    combine = staticmethod(np.add)
+
+
+class Multiply(_Merge):
+    combine = staticmethod(np.multiply)
+
+
+class Maximum(_Merge):
+    combine = staticmethod(np.maximum)
+
+
+class Minimum(_Merge):
+    combine = staticmethod(np.minimum)
+
+
+class Subtract(_Merge):
+    """The first array less the second."""
+
+    combine = staticmethod(np.subtract)
+
+    def merge(self, arrays: Sequence[Array]) -> Array:
+        if len(arrays) != 2:
+            raise ShapeError("It takes exactly two arrays.")
+        return super().merge(arrays)
+
+
+class Average(Add):
+    def merge(self, arrays: Sequence[Array]) -> Array:
+        return super().merge(arrays) / len(arrays)
+
+
+class Concatenate(_Merge):
+    """Join along `axis`, which by default is that of the channels."""
+
+    def __init__(self, axis: int | None = None, **options: Any) -> None:
+        super().__init__(**options)
+        self.axis = axis
+
+    def merge(self, arrays: Sequence[Array]) -> Array:
+        return np.concatenate(arrays, self.channel_axis if self.axis is None else self.axis)
+
+
+def add(inputs: Sequence[Any], **options: Any) -> Any:
+    return Add(**options)(inputs)
+
+
+def subtract(inputs: Sequence[Any], **options: Any) -> Any:
+    return Subtract(**options)(inputs)
+
+
+def multiply(inputs: Sequence[Any], **options: Any) -> Any:
+    return Multiply(**options)(inputs)
+
+
+def average(inputs: Sequence[Any], **options: Any) -> Any:
+    return Average(**options)(inputs)
+
+
+def concatenate(inputs: Sequence[Any], axis: int | None = None, **options: Any) -> Any:
+    return Concatenate(axis, **options)(inputs)
+
+
+class Residual(Layer):
+    """The inputs plus what `layers`, applied in turn, make of them."""
+
+    def __init__(self, layers: Iterable[Layer], **options: Any) -> None:
+        super().__init__(**options)
+        self.layers = [layers] if isinstance(layers, Layer) else list(layers)
+        if not self.layers or not all(isinstance(layer, Layer) for layer in self.layers):
+            raise ArgumentTypeError(f"Residual takes a list of layers, got {layers!r:.80}.")
+
+    def call(self, inputs: Array) -> Array:
+        outputs = functools.reduce(lambda value, layer: layer(value), self.layers, inputs)
+        if outputs.shape != inputs.shape:
+            raise ShapeError(
+                f"The layers in {self.name} must keep the shape {open_shape(inputs)}, but give "
+                f"{open_shape(outputs)}. To change it, add a projection of the inputs with Add."
+            )
+        return inputs + outputs

@@ -1,0 +1,164 @@
+"""What `compile` was asked to minimise and to report, matched up with the model's outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from briskfit.errors import ArgumentError
+from briskfit.graph import trees
+from briskfit.graph.nodes import Node
+from briskfit.graph.tracer import Array, node_of, trace
+from briskfit.nn import losses, metrics
+from briskfit.nn.analysis import couples_rows
+from briskfit.nn.arguments import real
+from briskfit.nn.forward import Pass
+from briskfit.nn.metrics.base import Batch, Metric
+from briskfit.nn.weights import Weight
+
+
+class Head(NamedTuple):
+    """One output, with its loss, if it has one, and its metrics."""
+
+    name: str
+    loss: losses.Loss | None
+    loss_weight: float
+    #: By their keys in the history, each with whether it uses the sample weights.
+    metrics: dict[str, tuple[Metric, bool]]
+
+    @property
+    def targets(self) -> list[losses.Targets]:
+        """What the loss and each metric take as targets."""
+        users = [self.loss, *[metric for metric, _ in self.metrics.values()]]
+        return [user.targets for user in users if user is not None]
+
+
+class Report(NamedTuple):
+    """One entry of the history: a metric's sums, or with no metric, a batch's loss."""
+
+    name: str
+    nodes: list[Node]
+    metric: Metric | None = None
+
+
+class Objective:
+    """The arguments of `compile`. Names are looked up at once, so that a wrong one fails early."""
+
+    def __init__(self, loss: Any, loss_weights: Any, plain: Any, weighted: Any) -> None:
+        self._losses = trees.map_leaves(losses.get, loss)
+        self._weights = trees.map_leaves(lambda x: real("A loss weight", x), loss_weights)
+        self._metrics = [trees.map_leaves(metrics.get, given) for given in (plain, weighted)]
+
+    @property
+    def parts(self) -> list[Any]:
+        """Every loss and metric."""
+        return trees.leaves([self._losses, self._metrics])
+
+    def heads(self, names: Sequence[str]) -> list[Head]:
+        chosen = self._losses
+        if isinstance(chosen, losses.Loss):
+            chosen = [chosen] * len(names)
+        heads = []
+        for name, loss, weight, plain, weighted in zip(
+            names,
+            by_name(chosen, names, "loss"),
+            by_name(self._weights, names, "loss_weights"),
+            *[_metrics_by_output(given, names) for given in self._metrics],
+            strict=True,
+        ):
+            if loss is not None and loss.reduction in (None, "none"):
+                raise ArgumentError("A model's loss must be one number. Leave out reduction=None.")
+            prefix = f"{name}_" if len(names) > 1 else ""
+            keyed: dict[str, tuple[Metric, bool]] = {}
+            for is_weighted, group in ((False, plain), (True, weighted)):
+                for metric in trees.leaves(group):
+                    key = prefix + metric.name
+                    if is_weighted and key in keyed:
+                        key = f"{prefix}weighted_{metric.name}"
+                    keyed[unique(key, [*keyed, f"{prefix}loss"])] = (metric, is_weighted)
+            heads.append(Head(name, loss, 1.0 if weight is None else weight, keyed))
+        return heads
+
+
+def unique(name: str, taken: Sequence[str]) -> str:
+    """`name`, with the first suffix that sets it apart if it needs one."""
+    candidates = [name, *[f"{name}_{number + 1}" for number in range(len(taken))]]
+    return next(candidate for candidate in candidates if candidate not in taken)
+
+
+def by_name(given: Any, names: Sequence[str], argument: str) -> list[Any]:
+    """An entry for each name, from a list in their order, a dict, or for one name, the entry."""
+    if given is None:
+        return [None] * len(names)
+    if isinstance(given, dict):
+        unknown = [key for key in given if key not in names]
+        if unknown:
+            raise ArgumentError(f"{argument} has the keys {unknown}, but the model's are {names}.")
+        return [given.get(name) for name in names]
+    entries = list(given) if isinstance(given, list | tuple) else [given]
+    if len(entries) != len(names):
+        raise ArgumentError(
+            f"{argument} needs an entry for each of {names}, as a list or a dict; "
+            f"got {len(entries)}."
+        )
+    return entries
+
+
+def _metrics_by_output(given: Any, names: Sequence[str]) -> list[Any]:
+    if not given or (len(names) == 1 and not isinstance(given, dict)):
+        return [given] * len(names)
+    return by_name(given, names, "metrics")
+
+
+class Scored(NamedTuple):
+    """A traced batch's reports, of which the first is the loss to minimise."""
+
+    reports: list[Report]
+    #: Whether any of them depends on how rows are grouped into batches.
+    depends_on_batches: bool
+
+
+def score(
+    forward: Pass,
+    heads: Sequence[Head],
+    predictions: Sequence[Array],
+    targets: Sequence[Array | None],
+    sample_weights: Sequence[Array | None],
+    trainable: Sequence[Weight],
+) -> Scored:
+    """Trace the losses and metrics of a batch."""
+    terms, parts, measures = [], [], []
+    of_rows, batchwise = [y_pred.node for y_pred in predictions], bool(forward.penalties)
+    for head, y_pred, y_true, weights in zip(
+        heads, predictions, targets, sample_weights, strict=True
+    ):
+        if y_true is None:
+            continue
+        # Labels go straight to integers: float32 could not tell large ones apart.
+        if any(kind != "labels" for kind in head.targets):
+            y_true = y_true.astype(forward.dtype)
+        probabilities = y_pred
+        if head.loss is not None:
+            values = forward.apply(head.loss.call, y_true, y_pred).astype(forward.dtype)
+            value = head.loss.reduce(values, weights)
+            terms.append(value * head.loss_weight)
+            parts.append(Report(f"{head.name}_loss", [value.node]))
+            probabilities = head.loss.probabilities(y_pred)
+            of_rows.append(values.node)
+            batchwise |= head.loss.reduction in ("sum", "mean_with_sample_weight")
+        for key, (metric, weighted) in head.metrics.items():
+            batch = Batch(y_true, y_pred, probabilities, weights if weighted else None)
+            sums = forward.apply(metric.sums, batch)
+            measures.append(Report(key, [node_of(each, forward.dtype) for each in sums], metric))
+    of_rows += trees.leaves([recording.nodes for recording in forward.recordings])
+    terms += map(trace, forward.penalties)
+    if not terms:
+        raise ArgumentError("There is nothing to minimise. Give compile a loss.")
+    for weight in trainable:
+        if weight.regularizer is not None:
+            terms.append(np.sum(forward.apply(weight.regularizer, weight.value)))
+    total = Report("loss", [node_of(sum(terms), forward.dtype)])
+    reports = [total, *(parts if len(heads) > 1 else []), *measures]
+    return Scored(reports, batchwise or couples_rows(of_rows))

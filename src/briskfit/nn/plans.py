@@ -1,0 +1,183 @@
+"""A compiled program with all that it takes to call it, and the loop that runs it over data."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from briskfit.backends.protocol import Backend, Values
+from briskfit.errors import DivergenceError
+from briskfit.graph import primitives
+from briskfit.graph.nodes import Node, Op, replace
+from briskfit.graph.program import Program
+from briskfit.nn.forward import KEY, Pass
+from briskfit.nn.metrics.base import as_result
+from briskfit.nn.objective import Report
+
+Logs = dict[str, Any]
+
+#: Native code returns about this often, in seconds, so that Ctrl-C and progress get their turn.
+_SLICE_TIME = 0.05
+#: A limit on the numbers that come back from one slice.
+_SLICE_VALUES = 1 << 18
+
+
+class Device(NamedTuple):
+    backend: Backend
+    threads: int | None
+
+
+class Plan:
+    """The program for a traced pass. After `inputs`, it takes `arguments` and then any key."""
+
+    def __init__(
+        self,
+        device: Device,
+        forward: Pass,
+        inputs: Sequence[Node],
+        outputs: Sequence[Node],
+        updates: bool = False,
+        **options: Any,
+    ) -> None:
+        self._recordings, self._dtype = forward.recordings, forward.dtype
+        self._settings = list(forward.settings.values())
+        self._is_random = forward.draws > 0
+        changed = forward.updates if updates else {}
+        # The hyper-parameters travel as one array.
+        packed = primitives.placeholder((len(self._settings),), forward.dtype, "settings")
+        entries = {
+            node: primitives.reshape(primitives.along(Op.SLICE, packed, 0, place, 1), ())
+            for place, node in enumerate(forward.settings)
+        }
+        roots = replace([*outputs, *changed.values()], entries)
+        extras = [capture for recording in self._recordings for capture in recording.captures]
+        extras += [packed] * bool(self._settings) + [KEY] * self._is_random
+        self.program = Program(
+            [*inputs, *extras],
+            roots[: len(outputs)],
+            list(forward.weights),
+            dict(zip(changed, roots[len(outputs) :], strict=True)),
+            **options,
+        )
+        state = [weight.tensor(device.backend) for weight in forward.weights.values()]
+        self.executable = device.backend.compile(self.program, state, device.threads)
+        #: Whether the data is all that it takes.
+        self.is_closed = not (extras or self._recordings)
+
+    def arguments(self, key: int, retrace: bool = True) -> list[Values] | None:
+        """Today's run-time arguments, or `None` if a user's function now gives another graph."""
+        values: list[Values] = []
+        for recording in self._recordings:
+            captured = recording.refresh() if retrace else recording.values
+            if captured is None:
+                return None
+            values += captured
+        if self._settings:
+            values.append(np.array([read() for read in self._settings], self._dtype))
+        if self._is_random:
+            values.append(np.array(key, KEY.dtype))
+        return values
+
+
+class Totals:
+    """Sums of a program's reports over steps, in float64.
+
+    They are added strictly in order, so that how the steps were sliced cannot change a bit.
+    """
+
+    def __init__(self, reports: Sequence[Report]) -> None:
+        self._reports = reports
+        self._sums: list[list[Values]] = []
+        self._rows = 0
+
+    def add(self, outputs: Sequence[Values], rows: Values) -> None:
+        remaining, sums = iter(outputs), []
+        for place, report in enumerate(self._reports):
+            steps: Sequence[Values] = [next(remaining).astype(np.float64) for _ in report.nodes]
+            steps = [steps[0] * rows] if report.metric is None else report.metric.widen(steps)
+            if self._sums:
+                for step, total in zip(steps, self._sums[place], strict=True):
+                    step[0] += total
+            sums.append([np.add.accumulate(step)[-1] for step in steps])
+        self._sums, self._rows = sums, self._rows + int(rows.sum())
+
+    def logs(self) -> Logs:
+        return {
+            name: as_result(sums[0] / self._rows if metric is None else metric.finish(*sums))
+            for (name, _, metric), sums in zip(self._reports, self._sums, strict=True)
+        }
+
+
+class Counter:
+    """Anything that counts steps, as an optimizer does."""
+
+    iterations = 0
+
+
+class Loop(Plan):
+    """A plan whose program is one step over the rows from `start`, with reports as outputs."""
+
+    def __init__(
+        self,
+        device: Device,
+        forward: Pass,
+        inputs: Sequence[Node],
+        reports: Sequence[Report],
+        rows: int,
+        trains: bool,
+        fixed_batch: bool = True,
+    ) -> None:
+        outputs = [node for report in reports for node in report.nodes]
+        options = {"stepped": ("start", "rows", "step"), "guarded": trains, "hints": {"rows": rows}}
+        super().__init__(device, forward, inputs, outputs, updates=trains, **options)
+        self.reports = reports
+        #: The rows in a step, if they are not the caller's to choose.
+        self._own_batch = None if fixed_batch else rows
+        size = sum(math.prod(node.shape) for node in outputs)  # type: ignore[arg-type]
+        self._most_steps = max(1, _SLICE_VALUES // size)
+        self._rows_per_slice = 0.0
+
+    def run(
+        self,
+        arrays: Sequence[Values],
+        rows: int,
+        batch_size: int,
+        counter: Any,
+        watch: Callable[[float, Callable[[], Logs]], None] | None = None,
+    ) -> Logs:
+        """Pass once over `rows` rows. `watch` is told the share that is done, between slices."""
+        batch_size = min(self._own_batch or batch_size, rows)
+        totals, done = Totals(self.reports), 0
+        while done < rows:
+            count = min(max(1, int(self._rows_per_slice / batch_size)), self._most_steps)
+            starts = np.arange(done, min(rows, done + count * batch_size), batch_size)
+            sizes, first = np.minimum(rows - starts, batch_size), counter.iterations
+            steps = {"start": starts, "rows": sizes, "step": np.arange(first, first + len(starts))}
+            # Ctrl-C is noticed only once the run is over, so the steps are counted before it.
+            counter.iterations += len(starts)
+            began = time.perf_counter()
+            outputs, diverged = self.executable.run(arrays, steps)
+            elapsed = time.perf_counter() - began
+            if diverged:
+                counter.iterations = first + len(outputs[0])
+                raise _divergence(outputs[0][-1], counter.iterations)
+            taken = min(rows - done, count * batch_size)
+            if len(starts) == count or elapsed > _SLICE_TIME:
+                self._rows_per_slice = taken * _SLICE_TIME / max(elapsed, 1e-6)
+            done += taken
+            totals.add(outputs, sizes)
+            if watch is not None:
+                watch(done / rows, totals.logs)
+        return totals.logs()
+
+
+def _divergence(loss: float, step: int) -> DivergenceError:
+    what = "an update was not finite" if math.isfinite(loss) else f"the loss was {loss}"
+    return DivergenceError(
+        f"Training diverged: at step {step}, {what}. The weights are still finite. Lower the "
+        "learning rate, scale the data (layers.Normalization), or clip gradients (clipnorm=1)."
+    )

@@ -1,0 +1,85 @@
+"""What `fit` shows and returns: a bar on a terminal, plain lines elsewhere, and the history."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from briskfit.nn.arguments import one_of
+from briskfit.nn.plans import Logs
+
+Watcher = Callable[[float, Callable[[], Logs]], None]
+
+
+class History:
+    """`history` has a list of values, one an epoch, for the loss and each metric."""
+
+    def __init__(self, params: dict[str, Any]) -> None:
+        self.params = params
+        self.epoch: list[int] = []
+        self.history: dict[str, list[Any]] = {}
+
+    def record(self, epoch: int, logs: Logs) -> None:
+        self.epoch.append(epoch)
+        for name, value in logs.items():
+            self.history.setdefault(name, []).append(value)
+
+
+def check_verbose(verbose: Any) -> int:
+    """0 for silence, 1 for a bar where one can be shown, and 2 for lines only."""
+    return 1 if one_of("verbose", verbose, "auto", 0, 1, 2) == "auto" else int(verbose)
+
+
+def describe(logs: Logs) -> str:
+    def number(value: Any) -> str:
+        mean = float(np.mean(value))
+        return f"{mean:.4f}" if mean == 0 or 1e-3 <= abs(mean) < 1e6 else f"{mean:.4e}"
+
+    return " - ".join(f"{name}: {number(value)}" for name, value in logs.items())
+
+
+class Display:
+    """Prints a line for each epoch. On a terminal, an epoch that takes a while also gets a bar."""
+
+    def __init__(self, verbose: Any) -> None:
+        self.level = check_verbose(verbose)
+        self._began = time.perf_counter()
+        self._bar: Any = None
+
+    @contextmanager
+    def stage(self, title: str) -> Iterator[Watcher | None]:
+        """Time one pass over the data, and give the function that reports its progress."""
+        self._began = time.perf_counter()
+        on_terminal = self.level == 1 and getattr(sys.stdout, "isatty", bool)()
+        try:
+            yield (lambda share, logs: self._draw(title, share, logs)) if on_terminal else None
+        finally:
+            if self._bar is not None:
+                self._bar.stop()
+                self._bar = None
+
+    def _draw(self, title: str, share: float, logs: Callable[[], Logs]) -> None:
+        if self._bar is None:
+            if share == 1 or time.perf_counter() - self._began < 0.1:
+                return
+            from rich import progress
+
+            columns = (progress.BarColumn(20), progress.TimeRemainingColumn(compact=True))
+            # A thread that redraws would take a core from training.
+            self._bar = progress.Progress(
+                title, *columns, "{task.description}", auto_refresh=False, transient=True
+            )
+            self._bar.add_task("", total=1)
+            self._bar.start()
+        task = self._bar.task_ids[0]
+        self._bar.update(task, completed=share, description=describe(logs()), refresh=True)
+
+    def line(self, title: str, logs: Logs) -> None:
+        if self.level:
+            elapsed = time.perf_counter() - self._began
+            print(f"{title} - {elapsed:.2f}s - {describe(logs)}", flush=True)

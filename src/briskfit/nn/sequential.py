@@ -1,0 +1,88 @@
+"""A model whose layers form one chain."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+from briskfit.errors import ArgumentError, ArgumentTypeError, StateError
+from briskfit.nn.layers.base import Layer
+from briskfit.nn.layers.core import Input, InputLayer
+from briskfit.nn.model import Model
+from briskfit.nn.symbolic import Symbolic, map_shapes
+
+
+class Sequential(Model):
+    """Layers applied in turn. It is built by an `Input` in front, by `build`, or by its first data.
+
+    `seed` fixes the first weights, the shuffling and dropout. `dtype` is "float32" or "float64".
+    `data_format` is the layout for every layer that was not given one.
+    """
+
+    def __init__(self, layers: Iterable[Any] | None = None, **options: Any) -> None:
+        super().__init__(**options)
+        self._chain: list[Layer] = []
+        #: What enters the chain, and then what leaves each layer; empty until the model is built.
+        self._values: list[Any] = []
+        if isinstance(layers, Layer | Symbolic):
+            raise ArgumentTypeError("Sequential takes a list of layers: Sequential([layer, ...]).")
+        for layer in layers or ():
+            self.add(layer)
+
+    def add(self, layer: Layer | Symbolic) -> Self:
+        """Append a layer, or start with an `Input`."""
+        if isinstance(layer, Symbolic) and isinstance(layer.call.layer, InputLayer):
+            layer = layer.call.layer
+        if not isinstance(layer, Layer):
+            hint = f" Make one: {layer.__name__}(...)." if isinstance(layer, type) else ""
+            raise ArgumentTypeError(f"Sequential takes layers, got {layer!r:.80}.{hint}")
+        if isinstance(layer, InputLayer):
+            if self._chain or self._values:
+                raise ArgumentError("An Input must come first in a Sequential, and only once.")
+            self._values = [layer.output]
+        else:
+            self._append(layer)
+        self._rewire()
+        return self
+
+    def _append(self, layer: Layer) -> None:
+        if any(layer.name == other.name and layer is not other for other in self._chain):
+            raise ArgumentError(f"Layers need distinct names, but {layer.name!r} is repeated.")
+        for member in layer._family():
+            member._data_format = member._data_format or self._data_format
+        if not (self._chain or self._values) and layer._declared_shape is not None:
+            self._values = [Input(layer._declared_shape)]
+        if self._values:
+            self._values.append(layer(self._values[-1]))
+        self._chain.append(layer)
+
+    def pop(self) -> Layer:
+        """Remove the last layer, and return it."""
+        if not self._chain:
+            raise StateError(f"{self.name} has no layers to remove.")
+        layer, self._values = self._chain.pop(), self._values[:-1]
+        self._rewire()
+        return layer
+
+    def _rewire(self) -> None:
+        if self._values:
+            self._wire(self._values[0], self._values[-1])
+        self._revise()
+
+    def _parts(self) -> list[Layer]:
+        return list(dict.fromkeys(self._chain))
+
+    def build(self, input_shape: Any = None) -> None:
+        """Make the weights for inputs of this shape, such as (None, 8)."""
+        if self._values:
+            return
+        if not isinstance(input_shape, tuple | list | dict):
+            raise ArgumentError(f"build needs a shape such as (None, 8), got {input_shape!r}.")
+        values = [map_shapes(lambda shape: Input(shape[1:]), input_shape)]
+        for layer in self._chain:
+            values.append(layer(values[-1]))
+        self._values = values
+        self._rewire()
+
+    def _specify(self, input_shape: Any) -> None:
+        self.build(input_shape)

@@ -1,0 +1,27 @@
+"""Optimizers. Each takes weight decay, clipping, and a schedule as its learning rate."""
+
+from briskfit.nn.optimizers import (
+    SGD,
+    Adagrad,
+    Adam,
+    AdamW,
+    Optimizer,
+    Quickprop,
+    RMSprop,
+    RProp,
+    get,
+)
+from briskfit.optimizers import schedules
+
+__all__ = [
+    "SGD",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Optimizer",
+    "Quickprop",
+    "RMSprop",
+    "RProp",
+    "get",
+    "schedules",
+]
