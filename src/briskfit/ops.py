@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +15,7 @@ from briskfit.graph import scan as loops
 from briskfit.graph.evaluator import FUNCTIONS
 from briskfit.graph.nodes import UINT32, Op
 from briskfit.graph.numpy_indexing import take as _take
+from briskfit.graph.refusals import scope
 from briskfit.graph.tracer import (
     Array,
     Length,
@@ -23,6 +25,7 @@ from briskfit.graph.tracer import (
     is_traced,
     node_of,
     trace,
+    tracing,
 )
 
 __all__ = ["arange", "erf", "erfc", "random_bits", "scan", "sigmoid", "stop_gradient", "take"]
@@ -52,8 +55,10 @@ def sigmoid(x: Array) -> Array:
 
 
 def stop_gradient(x: Array) -> Array:
-    """`x`, as a constant for differentiation."""
-    return elementwise(Op.STOP_GRADIENT, x) if is_traced(x) else x
+    """`x`, an array or a nest of them, as a constant for differentiation."""
+    return trees.map_leaves(
+        lambda leaf: elementwise(Op.STOP_GRADIENT, leaf) if is_traced(leaf) else leaf, x
+    )
 
 
 def arange(size: Any) -> Array:
@@ -74,16 +79,24 @@ def random_bits(key: Array, shape: tuple[Any, ...]) -> Array:
     A result serves as a new key, so `random_bits(key + step, ())` gives each step its own stream.
     The first axis is hashed apart from the others: a row's bits do not depend on the batch's size.
     """
-    if not is_traced(key):
-        key = np.asarray(key, UINT32)
-    with np.errstate(over="ignore"):
-        bits = _scramble(key ^ 0x9E3779B9)
-        for sizes, after in ((shape[:1], len(shape) - 1), (shape[1:], 0)):
-            if sizes:
-                count = as_extent(math.prod(sizes))
-                position = trace(primitives.iota(count)) if is_traced(key) else arange(count)
-                counter = position.astype(UINT32).reshape(*sizes, *[1] * after)
-                bits = _scramble(bits + counter * 0x9E3779B9)
+    if (
+        current.get() is None
+        and not is_traced(key)
+        and not any(isinstance(n, Length) for n in shape)
+    ):
+        with np.errstate(over="ignore"):
+            return _hash_positions(np.asarray(key).astype(UINT32), shape)
+    key = trace(node_of(key, UINT32))
+    with tracing():
+        return _hash_positions(key, shape)
+
+
+def _hash_positions(key: Array, shape: tuple[Any, ...]) -> Array:
+    bits = _scramble(key ^ 0x9E3779B9)
+    for sizes, after in ((shape[:1], len(shape) - 1), (shape[1:], 0)):
+        if sizes:
+            counter = arange(math.prod(sizes)).astype(UINT32).reshape(*sizes, *[1] * after)
+            bits = _scramble(bits + counter * 0x9E3779B9)
     return bits
 
 
@@ -108,40 +121,58 @@ def scan(
     Returns the last carry and the stacked outputs, which keep the sequences' order when `reverse`.
     """
     arrays = trees.leaves(sequences)
+    if any(np.ndim(array) == 0 for array in arrays):
+        raise ShapeError("scan runs along axis 0, but got a scalar as a sequence. Pass an array.")
     lengths = {as_extent(np.shape(array)[0]) for array in arrays}
     lengths |= set() if length is None else {as_extent(length)}
     if len(lengths) != 1:
         problem = ShapeError if lengths else ArgumentError
         raise problem(f"scan needs one length, from its sequences or `length`; got {lengths}.")
     (count,) = lengths
+    if isinstance(count, int) and count < 0:
+        raise ArgumentError(f"scan needs a length of 0 or more, got {count}.")
     if current.get() is None and not is_traced(*arrays, *trees.leaves(initial)):
         return _scan_eagerly(step, initial, sequences, count, reverse)
 
     firsts = [node_of(value) for value in trees.leaves(initial)]
     carries = [primitives.placeholder(node.shape, node.dtype) for node in firsts]
     pairs = [(loops.step_of(node), node) for node in map(node_of, arrays)]
-    carry, output = step(
-        trees.refill(initial, map(trace, carries)),
-        trees.refill(sequences, (trace(item) for item, _ in pairs)),
-    )
-    following = [node_of(value) for value in trees.leaves(carry)]
-    if len(following) != len(firsts):
-        raise ShapeError(f"scan began with {len(firsts)} carries, but got {len(following)} back.")
-    outputs = [node_of(value) for value in trees.leaves(output)]
+    with scope("scan"):
+        carry, output = _pair(
+            step(
+                trees.refill(initial, map(trace, carries)),
+                trees.refill(sequences, (trace(item) for item, _ in pairs)),
+            )
+        )
+        following = [node_of(value) for value in trees.leaves_like(initial, carry)]
+        outputs = [node_of(value) for value in trees.leaves(output)]
     triples = list(zip(carries, firsts, following, strict=True))
     last, stacks = loops.scan(triples, pairs, outputs, count, reverse)
     return trees.refill(initial, map(trace, last)), trees.refill(output, map(trace, stacks))
+
+
+def _pair(returned: Any) -> tuple[Any, Any]:
+    if not isinstance(returned, tuple | list) or len(returned) != 2:
+        raise ArgumentError(
+            f"A scan's step must return (carry, output), got {returned!r}. "
+            "Return None for the one that you do not need."
+        )
+    return returned[0], returned[1]
 
 
 def _scan_eagerly(step: Any, carry: Any, sequences: Any, count: Any, reverse: bool) -> Any:
     direction = -1 if reverse else 1
     arrays, outputs = trees.leaves(sequences), []
     for position in range(count)[::direction]:
-        carry, output = step(carry, trees.refill(sequences, [a[position] for a in arrays]))
+        # Copies keep a step that works in place from changing its caller's or earlier values.
+        given = (carry, trees.refill(sequences, [a[position] for a in arrays]))
+        carry, output = _pair(step(*trees.map_leaves(copy.copy, given)))
         outputs.append(output)
     if not outputs:
         # One trial step shows what shape the outputs would have had.
         blank = trees.map_leaves(lambda a: np.zeros(a.shape[1:], a.dtype), sequences)
-        return carry, trees.map_leaves(lambda y: np.asarray(y)[None][:0], step(carry, blank)[1])
+        with np.errstate(all="ignore"):
+            _, output = _pair(step(trees.map_leaves(copy.copy, carry), blank))
+        return carry, trees.map_leaves(lambda y: np.asarray(y)[None][:0], output)
     columns = zip(*map(trees.leaves, outputs[::direction]), strict=True)
     return carry, trees.refill(outputs[0], map(np.stack, columns))

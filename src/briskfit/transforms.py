@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -20,7 +21,8 @@ from briskfit.graph import integers, primitives, trees
 from briskfit.graph.capture import Recording
 from briskfit.graph.nodes import FLOAT32, FLOAT64, Node, Op, replace
 from briskfit.graph.program import Program
-from briskfit.graph.tracer import Array, current, is_traced, node_of, promote, trace
+from briskfit.graph.refusals import refuse, scope
+from briskfit.graph.tracer import Array, Tracer, current, is_traced, node_of, promote, trace
 from briskfit.graph.vmap import vmap
 
 Function = Callable[..., Any]
@@ -35,6 +37,7 @@ def jit(function: Function) -> Function:
     Arguments and results may be arrays, or tuples, lists and dicts of arrays. Arrays and floats
     are traced; integers, booleans, strings and other objects stay Python values. The function is
     traced at every call, so changes to what it captures are seen, and numbers cause no recompile.
+    Assignments to an argument reach the caller's array when the function returns.
     """
 
     @functools.wraps(function)
@@ -45,35 +48,52 @@ def jit(function: Function) -> Function:
             return function(*arguments, **options)
         arrays = {i: _as_input(leaf) for i, leaf in enumerate(leaves) if _is_data(leaf)}
         # As in NumPy, a Python float takes the width of the arrays that it meets.
-        widths = [
-            a.dtype
-            for i, a in arrays.items()
-            if a.dtype.kind == "f" and type(leaves[i]) is not float
-        ]
+        numbers = [i for i in arrays if type(leaves[i]) is float]
+        widths = [a.dtype for i, a in arrays.items() if a.dtype.kind == "f" and i not in numbers]
         width = max(widths, default=FLOAT64)
-        inputs = []
-        for i, array in arrays.items():
-            arrays[i] = array = array.astype(width) if type(leaves[i]) is float else array
-            inputs.append(primitives.placeholder(array.shape, array.dtype, ("argument", i)))
-            leaves[i] = trace(inputs[-1])
-        traced, traced_options = trees.refill(given, leaves)
-        recording = Recording(lambda: function(*traced, **traced_options), "jit", width)
-        outputs = trees.leaves(recording.nodes)
-        executable = _compile((*inputs, *recording.captures), tuple(outputs))
+        arrays.update({i: arrays[i].astype(width) for i in numbers})
+        inputs = {
+            i: primitives.placeholder(a.shape, a.dtype, ("argument", i)) for i, a in arrays.items()
+        }
+        with scope("jit"):
+            traced = [trace(inputs[i]) if i in inputs else leaf for i, leaf in enumerate(leaves)]
+            positional, named = trees.refill(given, traced)
+            recording = Recording(lambda: function(*positional, **named), "jit", width)
+            changed = {i: traced[i].node for i in inputs if traced[i].node is not inputs[i]}
+        for i in changed:
+            _check_assignable(leaves[i], [leaves[other] for other in inputs if other != i])
+        outputs = (*changed.values(), *trees.leaves(recording.nodes))
+        executable = _compile((*inputs.values(), *recording.captures), outputs)
         results = executable.call(*arrays.values(), *recording.values)
-        return trees.refill(recording.nodes, [each if each.ndim else each[()] for each in results])
+        for i, result in zip(changed, results, strict=False):
+            leaves[i][...] = result
+        return trees.refill(
+            recording.nodes, [x if x.ndim else x[()] for x in results[len(changed) :]]
+        )
 
     return compiled
 
 
+def _check_assignable(array: Any, others: Sequence[Any]) -> None:
+    writeable = isinstance(array, np.ndarray) and array.flags.writeable
+    if not writeable or any(np.shares_memory(array, other) for other in others):
+        refuse(
+            "The function assigns to an argument that is read-only or shares memory with another.",
+            "Pass a copy of that argument.",
+        )
+
+
 def _is_data(value: Any) -> bool:
-    return isinstance(value, float) or hasattr(value, "__array__")
+    # Looking at the class leaves out types such as `np.float32` itself.
+    return isinstance(value, float) or hasattr(type(value), "__array__")
 
 
 def _as_input(value: Any) -> Array:
     array = np.asarray(value)
-    if array.dtype.kind not in "biuf" or np.ma.is_masked(value):
-        raise ArgumentTypeError(f"Only arrays of real numbers can be traced, not {value!r}.")
+    masked = isinstance(value, np.ndarray) and hasattr(value, "mask") and np.ma.is_masked(value)
+    if array.dtype.kind not in "biuf" or masked:
+        kind = "masked values" if masked else array.dtype
+        raise ArgumentTypeError(f"Only arrays of real numbers can be traced, not of {kind}.")
     if array.dtype.kind == "f":
         return array.astype(FLOAT32 if array.itemsize <= 4 else FLOAT64, copy=False)
     return array.astype(array.dtype.newbyteorder("="), copy=False)
@@ -99,18 +119,18 @@ def _differentiate(
         # Placeholders of its own tell an argument from other uses of the same value. They are
         # named by depth, so that a repeated call finds the same graph and its derivative.
         depth = _depth.get()
+        sources = tuple(
+            primitives.placeholder(value.shape, value.dtype, ("source", depth, i))
+            for i, value in enumerate(values)
+        )
         token = _depth.set(depth + 1)
         try:
-            sources = tuple(
-                primitives.placeholder(value.shape, value.dtype, ("source", depth, i))
-                for i, value in enumerate(values)
-            )
-            replaced = list(arguments)
-            for position, nest in zip(
-                positions, trees.refill(chosen, map(trace, sources)), strict=True
-            ):
-                replaced[position] = nest
-            result = node_of(function(*replaced, **options))
+            with scope("grad or jacobian"):
+                replaced, named = trees.map_leaves(_private, (list(arguments), options))
+                nests = trees.refill(chosen, map(trace, sources))
+                for position, nest in zip(positions, nests, strict=True):
+                    replaced[position] = nest
+                result = node_of(function(*replaced, **named))
         finally:
             _depth.reset(token)
         found = _derive_at(derive, result, sources, tuple(values))
@@ -123,6 +143,8 @@ def _differentiate(
             raise ArgumentError(
                 f"argnums is {argnums}, but the call has {len(arguments)} arguments."
             )
+        if len({position % len(arguments) for position in positions}) < len(positions):
+            raise ArgumentError(f"argnums must name each argument once, got {argnums}.")
         prepared = list(arguments)
         for position in positions:
             prepared[position] = _numbers_as_array(arguments[position])
@@ -131,9 +153,17 @@ def _differentiate(
     return checked
 
 
+def _private(value: Any) -> Any:
+    """A handle of its own, so that assigning to it leaves the caller's array alone."""
+    return value.copy() if isinstance(value, Tracer) else value
+
+
 def _numbers_as_array(value: Any) -> Any:
-    plain = isinstance(value, list) and all(isinstance(x, int | float) for x in trees.leaves(value))
-    return np.asarray(value, float) if plain else value
+    if isinstance(value, list) and all(isinstance(x, int | float) for x in trees.leaves(value)):
+        # Lists of unequal lengths, or of dicts, stay nests of scalars.
+        with contextlib.suppress(ValueError, TypeError):
+            return np.asarray(value, float)
+    return value
 
 
 @functools.lru_cache(maxsize=256)

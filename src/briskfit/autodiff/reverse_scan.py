@@ -28,7 +28,8 @@ class ScanGradient:
         self.loop, self.wanted = loop, wanted
         self.body = body = loop.attribute
         self.parameters, self.results = scan.open_body(loop)
-        self.outside = dict(zip(self.parameters[body.varying :], loop.inputs[body.varying :]))
+        operands = list(zip(self.parameters, loop.inputs, strict=True))
+        self.outside = dict(operands[body.varying :])
         self.floats = [i for i in range(body.carries) if self.results[i].dtype.kind == "f"]
         stacked = sorted(i for i in given if i >= body.carries)
         seeds = {
@@ -111,7 +112,8 @@ class ScanGradient:
             left, right, result = step.attribute
             time = max(left + right, default=0) + 1
             labels = Labels((time, *left), (time, *right), result)
-            return primitives.contract(*map(self._stack_behind_views, step.inputs), labels=labels)
+            first, second = map(self._stack_behind_views, step.inputs)
+            return primitives.contract(first, second, labels)
         if step.op is Op.REDUCE and step.attribute[0] == "sum":
             axes = [0, *[axis + 1 for axis in step.attribute[1]]]
             return primitives.reduce("sum", self._stack_behind_views(step.inputs[0]), axes)

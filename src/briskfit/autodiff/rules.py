@@ -22,7 +22,8 @@ _ERF_SLOPE = 2 / math.sqrt(math.pi)
 
 def _power(result: Array, x: Array, y: Array) -> tuple[Array, Array]:
     # At x = 0 the limits are finite although x ** -1 and log(x) are not.
-    return np.where(y == 0, 0, y * x ** (y - 1)), np.where(result == 0, 0, result * np.log(x))
+    by_base = np.where((x == 0) & (y == 0), 0, y * x ** (y - 1))
+    return by_base, np.where(result == 0, 0, result * np.log(x))
 
 
 #: For each operand: a number, an array, a boolean array for 0 or 1, or None for no dependence.
@@ -74,7 +75,7 @@ def partials(node: Node) -> tuple[Any, ...]:
         zero = x == 0
         others = np.prod(np.where(zero, 1, x), axes, keepdims=True) / np.where(zero, 1, x)
         # The product of the other elements' zeros is 0 or 1, but has a slope of its own.
-        zeros = np.sum(zero, axes, keepdims=True) - zero
+        zeros = np.sum(zero, axes, np.int32, keepdims=True) - zero
         lone = np.sum(np.where(zero, x, 0), axes, keepdims=True) - np.where(zero, x, 0)
         return (others * np.where(zeros == 0, 1, np.where(zeros == 1, lone, 0)),)
     # The first extreme element takes the whole derivative.

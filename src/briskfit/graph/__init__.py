@@ -2,6 +2,7 @@
 
 # Importing these registers NumPy's functions with the tracer.
 from briskfit.graph import (  # noqa: F401
+    numpy_composites,
     numpy_elementwise,
     numpy_indexing,
     numpy_reductions,

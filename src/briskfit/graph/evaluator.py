@@ -17,6 +17,18 @@ from briskfit.graph.scan import Scan
 Symbols = Mapping[str, int]
 Values = NDArray[Any]
 
+
+def _multiply_add(a: Values, b: Values, c: Values) -> Values:
+    """a·b + c, with the rounding error of the product added back, as fused hardware has it."""
+    if a.dtype != np.float64:
+        return a.astype(np.float64) * b + c if a.dtype.kind == "f" else a * b + c
+    # Halves of 26 bits multiply exactly.
+    a_high, b_high = (x * (2**27 + 1) - (x * (2**27 + 1) - x) for x in (a, b))
+    a_low, b_low, product = a - a_high, b - b_high, a * b
+    error = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+    return np.where(np.isfinite(error) & (error != 0), product + c + error, product + c)
+
+
 FUNCTIONS: dict[Op, Callable[..., Any]] = {
     Op.ADD: np.add,
     Op.SUBTRACT: np.subtract,
@@ -49,7 +61,7 @@ FUNCTIONS: dict[Op, Callable[..., Any]] = {
     Op.XOR: np.bitwise_xor,
     Op.SHIFT_LEFT: np.left_shift,
     Op.SHIFT_RIGHT: np.right_shift,
-    Op.MULTIPLY_ADD: lambda a, b, c: a * b + c,
+    Op.MULTIPLY_ADD: _multiply_add,
     Op.CHAIN: lambda a, b: np.where((a == 0) | (b == 0), 0, a * b),
     Op.SELECT: np.where,
     Op.CAST: lambda operand: operand,
@@ -61,7 +73,7 @@ def evaluate(
     roots: Sequence[Node], inputs: Mapping[Node, Any], symbols: Symbols | None = None
 ) -> list[Values]:
     """The values of `roots`, given those of the inputs and of the run-time symbols."""
-    values = dict(inputs)
+    values: dict[Node, Any] = {node: np.asarray(value) for node, value in inputs.items()}
     with np.errstate(all="ignore"):
         for node in walk(roots, inputs):
             if node not in values:
@@ -94,9 +106,9 @@ def _apply(node: Node, operands: list[Any], symbols: Symbols) -> Any:
         case Op.REDUCE:
             return _reduce(operands[0], *attribute)
         case Op.CONTRACT:
-            left, right, result = map(list, attribute)
+            left, right, kept = map(list, attribute)
             large = operands[0].size * operands[1].size > 1 << 16
-            return np.einsum(operands[0], left, operands[1], right, result, optimize=large)
+            return np.einsum(operands[0], left, operands[1], right, kept, optimize=large)
         case Op.GATHER:
             result = np.zeros(shape, node.dtype)
             valid, key = _picks(operands[1], attribute, operands[0].shape[attribute])
@@ -147,7 +159,8 @@ def _move(node: Node, operand: Values, shape: tuple[int, ...], symbols: Symbols)
             result[short] = operand[long]
     else:
         for short, long in _regions(node, operand.shape, shape, symbols):
-            result[long] += operand[short]
+            # Adding to 0 would turn -0 into 0.
+            result[long] = operand[short] if node.op is Op.PAD else result[long] + operand[short]
     return result
 
 
@@ -163,7 +176,8 @@ def _reduce(operand: Values, kind: primitives.Reduction, axes: tuple[int, ...]) 
 def _picks(index: Values, shared: int, size: int) -> tuple[Any, Any]:
     """Which indices are in range, and the key that reads those from the source."""
     valid = (index >= 0) & (index < size)
-    leading = [np.broadcast_to(grid, index.shape) for grid in np.indices(index.shape, sparse=True)]
+    grids: Sequence[Values] = np.indices(index.shape, sparse=True)
+    leading = [np.broadcast_to(grid, index.shape) for grid in grids]
     return valid, (*[grid[valid] for grid in leading[:shared]], index[valid])
 
 

@@ -10,33 +10,35 @@ from typing import Any
 import numpy as np
 
 from briskfit.graph import primitives
-from briskfit.graph.nodes import BOOL, INT32, Op
+from briskfit.graph.nodes import BOOL, Op
+from briskfit.graph.refusals import refuse
 from briskfit.graph.tracer import (
     UFUNCS,
     Array,
+    context,
     elementwise,
     implements,
     node_of,
     promote,
-    refuse,
     trace,
     tracing,
 )
 
+#: The primitive for numbers, and the one for booleans, if NumPy allows those.
 _EXACT = {
-    "subtract": Op.SUBTRACT,
-    "negative": Op.NEGATIVE,
-    "absolute": Op.ABSOLUTE,
-    "maximum": Op.MAXIMUM,
-    "minimum": Op.MINIMUM,
-    "less": Op.LESS,
-    "less_equal": Op.LESS_EQUAL,
-    "equal": Op.EQUAL,
+    "add": (Op.ADD, Op.OR),
+    "subtract": (Op.SUBTRACT, None),
+    "multiply": (Op.MULTIPLY, Op.AND),
+    "negative": (Op.NEGATIVE, None),
+    "maximum": (Op.MAXIMUM, Op.OR),
+    "minimum": (Op.MINIMUM, Op.AND),
+    "less": (Op.LESS, Op.LESS),
+    "less_equal": (Op.LESS_EQUAL, Op.LESS_EQUAL),
+    "equal": (Op.EQUAL, Op.EQUAL),
 }
 _FLOATING = {
     "divide": Op.DIVIDE,
     "fabs": Op.ABSOLUTE,
-    "floor": Op.FLOOR,
     "sqrt": Op.SQRT,
     "exp": Op.EXP,
     "expm1": Op.EXPM1,
@@ -59,18 +61,29 @@ _BITWISE = {
 }
 
 
-def _arithmetic(op: Op, on_booleans: Op, left: Any, right: Any) -> Array:
-    operands = promote([left, right])
-    return trace(
-        primitives.elementwise(on_booleans if operands[0].dtype == BOOL else op, *operands)
-    )
+# NumPy's own annotations for `where` do not fit tracers.
+_where: Callable[..., Array] = np.where
+
+
+def _exact(on_numbers: Op, on_booleans: Op | None, *values: Any) -> Array:
+    operands = promote(values)
+    op = on_booleans if operands[0].dtype == BOOL else on_numbers
+    if op is None:
+        refuse("Booleans cannot be negated or subtracted.", "Use ~ or ^, or astype(int) first.")
+    return trace(primitives.elementwise(op, *operands))
 
 
 def _bitwise(op: Op, left: Any, right: Any) -> Array:
     operands = promote([left, right])
     if operands[0].dtype.kind == "f":
         refuse("Bitwise operations need integers or booleans.", "Put comparisons in brackets.")
+    if op in (Op.SHIFT_LEFT, Op.SHIFT_RIGHT):
+        operands = [_as_number(trace(operand)).node for operand in operands]
     return trace(primitives.elementwise(op, *operands))
+
+
+def _as_number(x: Array) -> Array:
+    return x.astype(np.int8) if x.dtype == BOOL else x
 
 
 def _logical(op: Op, left: Any, right: Any) -> Array:
@@ -94,23 +107,51 @@ def _invert(x: Array) -> Array:
 
 def _floor_divide(x: Array, y: Array) -> Array:
     if x.dtype.kind != "f":
-        return elementwise(Op.FLOOR_DIVIDE, x, y)
+        return elementwise(Op.FLOOR_DIVIDE, _as_number(x), _as_number(y))
     # The rounded quotient can reach a whole number that the exact one is just short of.
     quotient = np.floor(x / y)
-    left = elementwise(Op.MULTIPLY_ADD, -quotient, y, x)
-    return np.where(left * np.sign(y) < 0, quotient - 1, quotient)
+    short = _left_over(x, y, quotient) * np.sign(y) < 0
+    return np.where(np.isinf(x) & (y != 0), math.nan, np.where(short, quotient - 1, quotient))
+
+
+def _left_over(x: Array, y: Array, quotient: Array) -> Array:
+    return np.where(quotient == 0, x, elementwise(Op.MULTIPLY_ADD, -quotient, y, x))
 
 
 def _remainder(x: Array, y: Array) -> Array:
     if x.dtype.kind != "f":
         return np.where(y == 0, y, x - (x // y) * y)
-    return elementwise(Op.MULTIPLY_ADD, -(x // y), y, x)
+    # A large quotient is rounded, so it leaves more than y; a second round removes the rest.
+    x = _left_over(x, y, np.trunc(x / y))
+    return _left_over(x, y, x // y)
+
+
+def _fmod(x: Array, y: Array) -> Array:
+    left = np.abs(x) % np.abs(y)
+    return np.where(x < 0, -left, left)
+
+
+def _rounding(formula: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    return lambda x: formula(x) if x.dtype.kind == "f" else x
 
 
 def _rint(x: Array) -> Array:
     below = np.floor(x)
     odd = below != 2 * np.floor(below * 0.5)
-    return np.where((x - below > 0.5) | ((x - below == 0.5) & odd), below + 1, below)
+    return np.copysign(_where((x - below > 0.5) | ((x - below == 0.5) & odd), below + 1, below), x)
+
+
+def _snapped(x: Array) -> Array:
+    """Round what is a whole number but for rounding errors, so that floor(log10(1000)) is 3."""
+    gap = np.floor(x + 0.5) - x
+    return x + stop_gradient(np.where(np.abs(gap / x) < 2 * np.finfo(x.dtype).eps, gap, 0))
+
+
+def _cbrt(x: Array) -> Array:
+    root = np.copysign(np.abs(x) ** (1 / 3), x)
+    # A Newton step removes the error that comes from rounding the exponent.
+    step = (x / (root * root) - root) / 3
+    return _snapped(root + stop_gradient(np.where(np.isfinite(step), step, 0)))
 
 
 def _signbit(x: Array) -> Array:
@@ -120,8 +161,9 @@ def _signbit(x: Array) -> Array:
 def _arctan2(y: Array, x: Array) -> Array:
     # Dividing the smaller by the larger keeps the value and its slopes finite on both axes.
     steep = np.abs(y) > np.abs(x)
-    above, below = np.where(steep, x, y), np.where(steep, y, x)
-    angle = np.arctan(above / np.where(below == 0, 1, below))
+    above, below = _where(steep, x, y), _where(steep, y, x)
+    ratio = above / _where(below == 0, 1, below)
+    angle = np.arctan(np.where(np.isinf(above), np.sign(above) * np.sign(below), ratio))
     half_turn = np.copysign(math.pi, y)
     return np.where(steep, half_turn / 2 - angle, np.where(_signbit(x), half_turn + angle, angle))
 
@@ -129,7 +171,8 @@ def _arctan2(y: Array, x: Array) -> Array:
 def _hypot(x: Array, y: Array) -> Array:
     largest = stop_gradient(np.maximum(np.abs(x), np.abs(y)))
     scale = np.where((largest > 0) & (largest < math.inf), largest, 1)
-    return scale * np.sqrt(np.square(x / scale) + np.square(y / scale))
+    length = scale * np.sqrt(np.square(x / scale) + np.square(y / scale))
+    return np.where(np.isinf(x) | np.isinf(y), math.inf, length)
 
 
 def _arcsinh(x: Array) -> Array:
@@ -140,14 +183,19 @@ def _arcsinh(x: Array) -> Array:
 
 def _logaddexp(x: Array, y: Array) -> Array:
     # Both selects use one condition, which makes the slope right where x equals y.
-    high, low = np.where(x > y, x, y), np.where(x > y, y, x)
+    high, low = _where(x > y, x, y), _where(x > y, y, x)
     return np.where(np.isinf(high) & (low == low), high, high + np.log1p(np.exp(low - high)))
 
 
 _EXACT_FORMULAS: dict[str, Callable[..., Array]] = {
     "positive": lambda x: x,
     "conjugate": lambda x: x,
-    "square": lambda x: x * x,
+    "square": lambda x: _as_number(x) * _as_number(x),
+    "absolute": lambda x: elementwise(Op.ABSOLUTE, x) if x.dtype.kind in "if" else x,
+    "reciprocal": lambda x: (1 / x).astype(x.dtype),
+    "floor": _rounding(partial(elementwise, Op.FLOOR)),
+    "ceil": _rounding(lambda x: -np.floor(-x)),
+    "trunc": _rounding(lambda x: np.copysign(np.floor(np.abs(x)), x)),
     "invert": _invert,
     "greater": lambda x, y: np.less(y, x),
     "greater_equal": lambda x, y: np.less_equal(y, x),
@@ -156,6 +204,8 @@ _EXACT_FORMULAS: dict[str, Callable[..., Array]] = {
     "sign": lambda x: np.where(x != x, x, (x > 0).astype(x.dtype) - (x < 0)),
     "floor_divide": _floor_divide,
     "remainder": _remainder,
+    "fmod": _fmod,
+    "divmod": lambda x, y: (x // y, x % y),
     "fmax": lambda x, y: np.where((x > y) | (y != y), x, y),
     "fmin": lambda x, y: np.where((x < y) | (y != y), x, y),
 }
@@ -166,15 +216,17 @@ _FLOATING_FORMULAS: dict[str, Callable[..., Array]] = {
     "signbit": _signbit,
     "copysign": lambda x, y: np.where(_signbit(x) ^ _signbit(y), -x, x),
     "heaviside": lambda x, y: np.where(x == 0, y, np.maximum(np.sign(x), 0)),
-    "reciprocal": lambda x: 1 / x,
-    "ceil": lambda x: -np.floor(-x),
-    "trunc": lambda x: np.copysign(np.floor(np.abs(x)), x),
     "rint": _rint,
-    "cbrt": lambda x: np.copysign(np.abs(x) ** (1 / 3), x),
+    "cbrt": _cbrt,
     "exp2": lambda x: np.power(2.0, x),
-    "log2": lambda x: np.log(x) / math.log(2),
-    "log10": lambda x: np.log(x) / math.log(10),
+    "exp10": lambda x: np.power(10.0, x),
+    "log2": lambda x: _snapped(np.log(x) / math.log(2)),
+    "log10": lambda x: _snapped(np.log(x) / math.log(10)),
     "logaddexp": _logaddexp,
+    "logit": lambda x: np.log(x / (1 - x)),
+    "log_expit": lambda x: -_logaddexp(-x, np.zeros_like(x)),
+    "xlogy": lambda x, y: np.where((x == 0) & ((y <= 0) | (y == math.inf)), 0, x * np.log(y)),
+    "ndtr": lambda x: elementwise(Op.ERFC, x * -math.sqrt(0.5)) / 2,
     "hypot": _hypot,
     "tan": lambda x: np.sin(x) / np.cos(x),
     "arctan2": _arctan2,
@@ -195,16 +247,17 @@ _FLOATING_FORMULAS: dict[str, Callable[..., Array]] = {
 _LARGEST_LITERAL_EXPONENT = 16
 
 
-def _power(base: Any, exponent: Any) -> Array:
-    literal = isinstance(exponent, int | float | np.number)
-    if not literal or not abs(exponent) <= _LARGEST_LITERAL_EXPONENT:
+def _power(base: Any, exponent: Any, floating: bool = False) -> Array:
+    if not isinstance(exponent, int | float | np.integer | np.floating):
         return elementwise(Op.POWER, base, exponent, floating=True)
     whole = isinstance(exponent, int | np.integer) and exponent >= 0
-    x = trace(promote([base], floating=not whole)[0])
-    if abs(exponent) != 0.5 and exponent != int(exponent):
-        return elementwise(Op.POWER, x, exponent, floating=True)
+    x = _as_number(trace(promote([base], floating or not whole)[0]))
+    size = abs(float(exponent))
+    literal = size == 0.5 or (size.is_integer() and size <= _LARGEST_LITERAL_EXPONENT)
+    if x.dtype.kind == "f" and not literal:
+        return elementwise(Op.POWER, x, exponent)
     with tracing():
-        result = np.sqrt(x) if abs(exponent) == 0.5 else _repeated_product(x, abs(int(exponent)))
+        result = np.sqrt(x) if size == 0.5 else _repeated_product(x, abs(int(exponent)))
         return 1 / result if exponent < 0 else result
 
 
@@ -215,19 +268,17 @@ def _repeated_product(x: Array, count: int) -> Array:
     return half * half * x if count % 2 else half * half
 
 
-UFUNCS.update({name: partial(elementwise, op) for name, op in _EXACT.items()})
+UFUNCS.update({name: partial(_exact, *ops) for name, ops in _EXACT.items()})
 UFUNCS.update({name: partial(elementwise, op, floating=True) for name, op in _FLOATING.items()})
 UFUNCS.update({name: partial(_bitwise, op) for name, op in _BITWISE.items()})
 UFUNCS.update({name: _composite(formula, False) for name, formula in _EXACT_FORMULAS.items()})
 UFUNCS.update({name: _composite(formula, True) for name, formula in _FLOATING_FORMULAS.items()})
 UFUNCS.update(
-    add=partial(_arithmetic, Op.ADD, Op.OR),
-    multiply=partial(_arithmetic, Op.MULTIPLY, Op.AND),
     logical_and=partial(_logical, Op.AND),
     logical_or=partial(_logical, Op.OR),
     logical_xor=partial(_logical, Op.XOR),
     power=_power,
-    float_power=_power,
+    float_power=partial(_power, floating=True),
 )
 
 
@@ -245,16 +296,18 @@ def clip(
     a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
 ) -> Array:
     low, high = a_min if min is None else min, a_max if max is None else max
-    a = trace(node_of(a)) if low is None else elementwise(Op.MAXIMUM, a, low)
-    return a if high is None else elementwise(Op.MINIMUM, a, high)
+    a = trace(node_of(a)) if low is None else UFUNCS["maximum"](a, low)
+    return a if high is None else UFUNCS["minimum"](a, high)
 
 
 @implements("astype")
 def astype(x: Any, dtype: Any, copy: bool = True) -> Array:
+    if not copy and x.dtype == dtype:
+        return x
     # Python's `float` and `int` name no width, so they take the graph's.
     if dtype is float:
         return trace(promote([x], floating=True)[0])
-    target = INT32 if dtype is int else np.dtype(dtype)
+    target = context().integer_dtype if dtype is int else np.dtype(dtype)
     if target.kind not in "biu" and target.name not in ("float32", "float64"):
         refuse(f"The type {target} cannot be traced.", "Use float32, float64, integers or bool.")
     return trace(node_of(x, target))
@@ -262,12 +315,19 @@ def astype(x: Any, dtype: Any, copy: bool = True) -> Array:
 
 @implements("round", "around")
 def round_(a: Any, decimals: int = 0) -> Array:
-    return np.rint(a * 10.0**decimals) / 10.0**decimals if decimals else np.rint(a)
+    if a.dtype.kind != "f" and decimals >= 0:
+        return a.copy()
+    scale = 10.0 ** abs(decimals)
+    with tracing():
+        rounded = np.rint(a * scale) / scale if decimals >= 0 else np.rint(a / scale) * scale
+    return rounded.astype(a.dtype)
 
 
 @implements("nan_to_num")
 def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Array:
+    if x.dtype.kind != "f":
+        return x.copy()
     limit = np.finfo(x.dtype).max
-    x = np.where(x == math.inf, limit if posinf is None else posinf, x)
-    x = np.where(x == -math.inf, -limit if neginf is None else neginf, x)
-    return np.where(np.isnan(x), nan, x)
+    result = np.where(x == math.inf, limit if posinf is None else posinf, x)
+    result = np.where(x == -math.inf, -limit if neginf is None else neginf, result)
+    return np.where(np.isnan(x), nan, result)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,17 @@ from briskfit.errors import IndexingError, ShapeError
 from briskfit.graph import integers, primitives
 from briskfit.graph.integers import Expression, Integer
 from briskfit.graph.nodes import BOOL, INT32, Node, Op, Shape
+from briskfit.graph.numpy_masks import Selection, is_mask
 from briskfit.graph.numpy_shapes import axes_of
 from briskfit.graph.primitives import Stride
+from briskfit.graph.refusals import refuse
 from briskfit.graph.tracer import (
     Array,
     Tracer,
     as_extent,
     implements,
+    is_traced,
     node_of,
-    refuse,
     trace,
     tracing,
 )
@@ -34,6 +37,8 @@ class _Index:
         #: The region's shape once single positions are dropped and new axes are added.
         self.view: list[Integer] = []
         self.arrays: dict[int, Array] = {}
+        #: The same arrays as they were given, traced or not.
+        self.given: list[Any] = []
         items = _expand(key, shape)
         picking = any(isinstance(item, Tracer | np.ndarray) for item in items)
         places = []
@@ -46,6 +51,7 @@ class _Index:
                     places.append(place)
                     if picking:
                         self.arrays[len(self.view)] = _checked(item, size)
+                        self.given.append(item)
                         item = slice(None)
                 self._add_axis(item, size)
         # NumPy leaves the picked axes in place if they stand together, and else puts them first.
@@ -114,6 +120,19 @@ class _Index:
         rest = list(range(picks, rank))
         return [*rest[: self.place], *range(picks), *rest[self.place :]]
 
+    def _last_picks(self, picks: Node) -> Array:
+        """For each place, the last pick that names it, which is the one that wins, or else -1."""
+        sizes: list[Any] = [self.view[axis] for axis in self.arrays]
+        if not is_traced(*self.given) and not integers.leaves(*sizes, *self.given):
+            last = np.full(sizes, -1, INT32)
+            given = np.broadcast_arrays(*[np.asarray(each, np.intp) for each in self.given])
+            last[tuple(given)] = np.arange(given[0].size).reshape(given[0].shape)
+            return trace(node_of(last.ravel()))
+        with tracing():
+            hits = trace(primitives.iota(self._table_size()))[:, None] == trace(picks)
+            winners = np.where(hits, trace(primitives.iota(picks.shape[0])), -1)
+            return np.max(winners, 1, initial=-1)
+
     def _spread(self, value: Node) -> tuple[Node, Node]:
         """The assigned values at their places in the view, and a mask of those places."""
         positions = self._positions()
@@ -121,12 +140,8 @@ class _Index:
         value = primitives.transpose(value, np.argsort(order).tolist())
         count = integers.product(positions.shape)
         value = primitives.reshape(value, (count, *value.shape[positions.rank :]))
-        picks = trace(primitives.reshape(positions, (count,)))
+        last = self._last_picks(primitives.reshape(positions, (count,)))
         with tracing():
-            # Where an index repeats, its last occurrence wins.
-            hits = trace(primitives.iota(self._table_size()))[:, None] == picks
-            winner = np.where(hits, trace(primitives.iota(count)), -1)
-            last = trace(primitives.reduce("max", winner.node, [1]))
             written = (last >= 0)[(..., *[None] * (value.rank - 1))].node
         spread = primitives.gather(value, last.node)
         moved, back = [self.view[axis] for axis in self._order()], np.argsort(self._order())
@@ -145,10 +160,10 @@ def _expand(key: Any, shape: Shape) -> list[Any]:
         if item is None or item is ... or isinstance(item, slice | Expression):
             items.append(as_extent(item) if isinstance(item, Expression) else item)
             continue
-        item = item if isinstance(item, Tracer) else np.asarray(item)
-        if item.dtype == BOOL and isinstance(item, Tracer):
+        item = trace(node_of(item)) if is_traced(item) else np.asarray(item)
+        if is_mask(item):
             refuse(
-                "A traced mask selects a number of elements that is not known while tracing.",
+                "A traced mask must be the whole index, as in x[mask].",
                 "Use np.where(mask, x, 0) instead.",
             )
         if item.dtype == BOOL and item.ndim:
@@ -186,14 +201,20 @@ def _checked(index: Any, size: Integer) -> Array:
     """An array of indices, counted from 0. Plain ones are checked now; traced ones cannot be."""
     if not isinstance(index, Tracer | Expression) and np.size(index):
         _check_range(int(np.min(index)), int(np.max(index)), size)
-    wide = isinstance(index, Tracer) and index.dtype.itemsize > 4
+    wide = isinstance(index, Tracer) and not np.can_cast(index.dtype, INT32)
     index = trace(node_of(index, np.dtype(np.int64) if wide else INT32))
     with tracing():
         return np.where(index < 0, index + trace(primitives.extent(size)), index)
 
 
 def _resolve_slice(item: slice, size: Integer) -> tuple[Stride, Integer]:
-    step = 1 if item.step is None else item.step.__index__()
+    if is_traced(item.start, item.stop, item.step):
+        refuse(
+            "A slice cannot have traced bounds, since its length must be known.",
+            "Index with an array instead, as in x[start + np.arange(length)].",
+        )
+    step = 1 if item.step is None else operator.index(item.step)
+    first, last = (None if end is None else as_extent(end) for end in (item.start, item.stop))
     if step == 0:
         raise IndexingError("A slice cannot have a step of 0.")
     low, high = (0, size) if step > 0 else (-1, size - 1)
@@ -201,52 +222,56 @@ def _resolve_slice(item: slice, size: Integer) -> tuple[Stride, Integer]:
     def bound(given: Any, default: Integer) -> Integer:
         if given is None:
             return default
-        return integers.minimum(integers.maximum(_from_end(as_extent(given), size), low), high)
+        return integers.minimum(integers.maximum(_from_end(given, size), low), high)
 
-    start = bound(item.start, low if step > 0 else high)
-    stop = bound(item.stop, high if step > 0 else low)
+    start = bound(first, low if step > 0 else high)
+    stop = bound(last, high if step > 0 else low)
     span = stop - start if step > 0 else start - stop
-    if isinstance(size, Expression) and step > 0:
+    if isinstance(size, Expression) and step > 0 and isinstance(first := first or 0, int):
         # One form for all slices that trim the ends, so that x[1:] and x[:-1] have equal shapes.
-        first, last = item.start or 0, item.stop
-        if isinstance(first, int) and first >= 0 and (last is None or as_extent(last) != 0):
-            start, span = first, span if last is None else stop - first
-            if last is None or (isinstance(last, int) and last < 0):
-                span = size + (last or 0) - first
+        trims = last is None or (isinstance(last, int) and last < 0)
+        if first >= 0:
+            start, span = first, (size + (last or 0) if trims else stop) - first
     return Stride(start, step), integers.ceil_divide(integers.maximum(span, 0), abs(step))
 
 
-@implements("__getitem__")
+@implements("indexing")
 def read(array: Tracer, key: Any) -> Array:
+    if is_mask(key):
+        return Selection(array.node, key.node)
     index = _Index(array.node.shape, key)
-    if index.arrays or not index.view:
+    # NumPy copies for an index that has arrays, and for one element, unless an ellipsis is given.
+    dots = any(item is ... for item in (key if isinstance(key, tuple) else (key,)))
+    if any(each.ndim for each in index.arrays.values()):
         return trace(index.read(array.node))
-    return array.viewed(index.read, index.write)
+    view = array.viewed(index.read, index.write)
+    return view if view.ndim or dots else view.copy()
 
 
-@implements("__setitem__")
+@implements("assignment")
 def assign(array: Tracer, key: Any, value: Any) -> None:
-    new = node_of(value, array.dtype)
-    if isinstance(key, Tracer) and key.dtype == BOOL and new.rank <= array.ndim - key.ndim:
-        if key.shape != array.shape[: key.ndim]:
-            raise IndexingError(f"A mask of shape {key.shape} does not fit shape {array.shape}.")
-        mask = key[(..., *[None] * (array.ndim - key.ndim))].node
-        new = primitives.broadcast(new, array.node.shape)
-        array.node = primitives.elementwise(Op.SELECT, mask, new, array.node)
+    if is_mask(key):
+        array.node = Selection(array.node, key.node).replaced_by(value)
     else:
-        array.node = _Index(array.node.shape, key).write(array.node, new)
+        array.node = _Index(array.node.shape, key).write(array.node, node_of(value, array.dtype))
 
 
 @implements("take")
 def take(a: Any, indices: Any, axis: int | None = None) -> Array:
     a = trace(node_of(a))
     a, axis = (a.ravel(), 0) if axis is None else (a, axes_of(axis, a.ndim)[0])
-    return a[(slice(None),) * axis + (indices,)]
+    indices = indices if is_traced(indices) else np.asarray(indices)
+    if getattr(indices, "dtype", None) == BOOL:
+        indices = indices.astype(INT32)
+    return a[(slice(None),) * axis + (indices,)].copy()
 
 
 @implements("take_along_axis")
 def take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Array:
     source = node_of(arr)
+    indices = indices if isinstance(indices, Tracer) else np.asarray(indices)
+    if indices.dtype.kind not in "iu":
+        raise IndexingError(f"Indices must be integers, not {indices.dtype}.")
     (axis,) = axes_of(axis, source.rank)
     picks = _checked(indices, source.shape[axis]).node
     if picks.rank != source.rank:

@@ -9,64 +9,101 @@ from typing import Any
 
 import numpy as np
 
-from briskfit.errors import ShapeError
+from briskfit.errors import ArgumentError, ShapeError
 from briskfit.graph import integers, primitives, scan
 from briskfit.graph.nodes import BOOL, INT32, Node, Op
 from briskfit.graph.numpy_shapes import axes_of
 from briskfit.graph.primitives import Labels, Reduction
+from briskfit.graph.refusals import refuse
 from briskfit.graph.tracer import (
     UFUNCS,
     Array,
     Tracer,
+    context,
     implements,
+    node_of,
     promote,
-    refuse,
     trace,
     tracing,
 )
 
 
-def _reduce(kind: Reduction, a: Tracer, axis: Any = None, *, keepdims: bool = False) -> Array:
-    axes = axes_of(axis, a.ndim)
-    if kind not in ("sum", "product") and any(a.shape[each] == 0 for each in axes):
-        raise ShapeError(f"An empty axis has no {kind}; the array has shape {a.shape}.")
-    result = primitives.reduce(kind, a.node, axes)
+def _reduce(kind: Reduction, a: Tracer, axis: Any, keepdims: bool, where: Any = None) -> Array:
+    axes, node = axes_of(axis, a.ndim), a.node
+    if where is not None:
+        start = primitives.constant(primitives.identity(kind, a.dtype), a.dtype)
+        mask = primitives.broadcast(node_of(where, BOOL), node.shape)
+        node = primitives.elementwise(Op.SELECT, mask, node, start)
+    result = primitives.reduce(kind, node, axes)
     if keepdims:
-        kept = [1 if i in axes else size for i, size in enumerate(a.node.shape)]
+        kept = [1 if i in axes else size for i, size in enumerate(node.shape)]
         result = primitives.reshape(result, kept)
     return trace(result)
 
 
+def _check_not_empty(name: str, a: Tracer, axis: Any) -> None:
+    if any(a.shape[each] == 0 for each in axes_of(axis, a.ndim)):
+        raise ShapeError(f"An empty axis has no {name}; the array has shape {a.shape}.")
+
+
 def _widened(a: Tracer, dtype: Any) -> Array:
     """Sums of booleans and of narrow integers need room."""
-    if dtype is not None:
-        return a.astype(dtype)
-    return a.astype(INT32) if a.dtype.itemsize < 4 else a
+    if dtype is None and a.dtype.kind != "f":
+        size = max(a.dtype.itemsize, context().integer_dtype.itemsize)
+        dtype = f"{'u' if a.dtype.kind == 'u' else 'i'}{size}"
+    return a if dtype is None else a.astype(dtype)
 
 
-implements("max", "amax")(functools.partial(_reduce, "max"))
-implements("min", "amin")(functools.partial(_reduce, "min"))
-implements("argmax")(functools.partial(_reduce, "argmax"))
+def _extreme(
+    kind: Reduction,
+    a: Tracer,
+    axis: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = None,
+) -> Array:
+    if initial is None:
+        _check_not_empty(kind, a, axis)
+        if where is not None:
+            raise ArgumentError(f"np.{kind} needs `initial` when it is given `where`.")
+    result = _reduce(kind, a, axis, keepdims, where)
+    combine = np.maximum if kind == "max" else np.minimum
+    return result if initial is None else combine(result, trace(node_of(initial, a.dtype)))
+
+
+implements("max", "amax")(functools.partial(_extreme, "max"))
+implements("min", "amin")(functools.partial(_extreme, "min"))
+
+
+@implements("argmax")
+def argmax(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    _check_not_empty("extreme element", a, axis)
+    return _reduce("argmax", a, axis, keepdims).astype(int)
 
 
 @implements("argmin")
 def argmin(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return _reduce("argmax", -a if a.dtype.kind == "f" else ~a, axis, keepdims=keepdims)
+    return argmax(-a if a.dtype.kind == "f" else ~a, axis, keepdims=keepdims)
 
 
 @implements("sum")
-def sum_(a: Tracer, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
-    return _reduce("sum", _widened(a, dtype), axis, keepdims=keepdims)
+def sum_(
+    a: Tracer, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = None
+) -> Array:
+    return _reduce("sum", _widened(a, dtype), axis, keepdims, where)
 
 
 @implements("prod")
-def prod(a: Tracer, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
-    return _reduce("product", _widened(a, dtype), axis, keepdims=keepdims)
+def prod(
+    a: Tracer, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = None
+) -> Array:
+    return _reduce("product", _widened(a, dtype), axis, keepdims, where)
 
 
 @implements("any")
 def any_(a: Tracer, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return count_nonzero(a, axis, keepdims=keepdims).astype(BOOL)
+    return sum_(a.astype(BOOL), axis, INT32, keepdims=keepdims).astype(BOOL)
 
 
 @implements("all")
@@ -85,9 +122,14 @@ def _count(a: Tracer, axis: Any) -> Array:
 
 
 @implements("mean")
-def mean(a: Tracer, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+def mean(
+    a: Tracer, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = None
+) -> Array:
     a = a.astype(dtype or float)
-    return sum_(a, axis, keepdims=keepdims) / _count(a, axis)
+    count = _count(a, axis)
+    if where is not None:
+        count = _reduce("sum", np.ones_like(a), axis, keepdims, where)
+    return (_reduce("sum", a, axis, keepdims, where) / count).astype(a.dtype)
 
 
 @implements("average")
@@ -104,7 +146,9 @@ def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = F
 def var(a: Tracer, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Array:
     centred = a - mean(a, axis, keepdims=True)
     with tracing():
-        return sum_(centred * centred, axis, keepdims=keepdims) / (_count(centred, axis) - ddof)
+        count = _count(centred, axis)
+        freedom = np.maximum(count - ddof, 0) if ddof else count
+        return sum_(centred * centred, axis, keepdims=keepdims) / freedom
 
 
 @implements("std")
@@ -112,7 +156,7 @@ def std(a: Tracer, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -
     return np.sqrt(var(a, axis, ddof=ddof, keepdims=keepdims))
 
 
-@implements("norm")
+@implements("linalg.norm")
 def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
     if ord not in (None, "fro") and len(axes_of(axis, x.ndim)) != 1:
         refuse("Only the Frobenius norm of a matrix can be traced.", "Pass one axis, or no ord.")
@@ -120,15 +164,15 @@ def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) ->
     if ord in (None, "fro", 2):
         return np.sqrt(sum_(x * x, axis, keepdims=keepdims))
     if ord in (math.inf, -math.inf):
-        return _reduce("max" if ord > 0 else "min", np.abs(x), axis, keepdims=keepdims)
+        return _extreme("max" if ord > 0 else "min", np.abs(x), axis, keepdims=keepdims)
     if ord == 0:
         return count_nonzero(x, axis, keepdims=keepdims).astype(x.dtype)
     return sum_(np.abs(x) ** ord, axis, keepdims=keepdims) ** (1 / ord)
 
 
-def _accumulate(op: Op, start: int, a: Tracer, axis: int | None = None) -> Array:
+def _accumulate(op: Op, start: int, a: Tracer, axis: int | None = None, dtype: Any = None) -> Array:
     a, axis = (a.ravel(), 0) if axis is None else (a, axes_of(axis, a.ndim)[0])
-    sequence = primitives.move_axis(_widened(a, None).node, axis, 0)
+    sequence = primitives.move_axis(_widened(a, dtype).node, axis, 0)
     carry, step = scan.step_of(sequence), scan.step_of(sequence)
     total = primitives.elementwise(op, carry, step)
     first = primitives.full(carry.shape, start, carry.dtype)
@@ -191,7 +235,7 @@ def einsum(subscripts: str, *operands: Any, optimize: Any = False) -> Array:
         shapes = ", ".join(str(node.shape) for node in nodes)
         raise ShapeError(f"The subscripts {subscripts!r} do not fit shapes {shapes}.")
     if any(len(set(names)) != len(names) for _, names in labelled):
-        refuse("einsum cannot be traced along a diagonal.", "Multiply by np.eye(n) and sum.")
+        refuse("einsum cannot be traced along a diagonal.", "Use np.diagonal or np.trace.")
     broadcast = max([n for n, term in zip(spare, terms, strict=True) if "." in term], default=0)
     return _contract(labelled, labels(wanted, broadcast))
 
@@ -217,7 +261,13 @@ def matmul(a: Any, b: Any) -> Array:
     )
 
 
-UFUNCS["matmul"] = matmul
+def vecdot(a: Any, b: Any) -> Array:
+    left, right = promote([a, b])
+    _check_inner(left, right, [(-1, -1)])
+    return einsum("...i,...i->...", trace(left), trace(right))
+
+
+UFUNCS.update(matmul=matmul, vecdot=vecdot)
 
 
 @implements("tensordot")

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from briskfit.errors import ShapeError
 from briskfit.graph import integers, primitives
 from briskfit.graph.integers import Integer
 from briskfit.graph.nodes import BOOL, Node, Op
+from briskfit.graph.refusals import refuse
 from briskfit.graph.tracer import (
     FUNCTIONS,
     Array,
@@ -20,7 +24,6 @@ from briskfit.graph.tracer import (
     implements,
     node_of,
     promote,
-    refuse,
     trace,
 )
 
@@ -28,14 +31,17 @@ from briskfit.graph.tracer import (
 def axes_of(axis: Any, rank: int) -> tuple[int, ...]:
     """An axis, several or `None` for all, counted from 0."""
     axes = range(rank) if axis is None else [axis] if np.ndim(axis) == 0 else axis
-    result = tuple(int(each) % rank for each in axes if -rank <= each < rank)
+    result = tuple(operator.index(each) % rank for each in axes if -rank <= each < rank)
     if len(set(result)) != len(axes):
         raise ShapeError(f"axis={axis} does not name distinct axes of an array that has {rank}.")
     return result
 
 
-def _shape_of(shape: Any) -> list[Integer]:
-    return [as_extent(size) for size in (shape if np.iterable(shape) else [shape])]
+def _shape_of(shape: Any, least: int = 0) -> list[Integer]:
+    sizes = [as_extent(size) for size in (shape if np.iterable(shape) else [shape])]
+    if any(isinstance(size, int) and size < least for size in sizes):
+        raise ShapeError(f"Sizes and counts cannot be negative, but got {shape}.")
+    return sizes
 
 
 FUNCTIONS.update(
@@ -64,13 +70,56 @@ implements("zeros_like", "empty_like")(functools.partial(_filled, 0))
 implements("ones_like")(functools.partial(_filled, 1))
 
 
+def _in_memory(view: Node) -> Any:
+    """A NumPy array with the strides that a view would have; it has no data, and is never read.
+
+    NumPy then decides whether reshaping the view copies it, which later assignments can tell.
+    """
+    shape = [integers.resolve(size, {}, default=101) for size in view.shape]
+    if view.op is Op.TRANSPOSE:
+        return _in_memory(view.inputs[0]).transpose(view.attribute)
+    if view.op is Op.SLICE:
+        steps = zip(_in_memory(view.inputs[0]).strides, view.attribute, strict=True)
+        strides = [stride * step for stride, (_, step) in steps]
+    elif view.op in (Op.BROADCAST, Op.UNFOLD):
+        strides = [0] * len(shape)
+    elif view.op is Op.RESHAPE:
+        return _in_memory(view.inputs[0]).reshape(shape, copy=False)
+    else:
+        strides = [*itertools.accumulate([1, *shape[:0:-1]], operator.mul)][::-1][: len(shape)]
+    return as_strided(np.empty(1, np.int8), shape, strides)
+
+
+def _needs_no_copy(view: Node) -> bool:
+    try:
+        _in_memory(view)
+    except ValueError:
+        return False
+    return True
+
+
+def _inferred(sizes: Sequence[Integer], old: Sequence[Integer]) -> Integer:
+    """The size that -1 stands for. Equal run-time extents cancel before any division."""
+    known, left = [], list(old)
+    for size in sizes:
+        if size in left and size != 0:
+            left.remove(size)
+        elif size != -1:
+            known.append(size)
+    if 0 in known:
+        raise ShapeError(f"-1 is ambiguous in the shape {tuple(sizes)}, which has no elements.")
+    return integers.product(left) // integers.product(known)
+
+
 @implements("reshape")
-def reshape(a: Tracer, shape: Any) -> Array:
-    sizes, old = _shape_of(shape), a.node.shape
-    if sizes.count(-1) == 1:
-        known = integers.product(size for size in sizes if size != -1)
-        sizes[sizes.index(-1)] = integers.product(old) // known if known != 0 else 0
-    if a.is_view:  # NumPy copies what is not contiguous.
+def reshape(a: Tracer, shape: Any, order: str = "C") -> Array:
+    if order != "C":
+        refuse("Only C order can be traced.", "Transpose before and after.")
+    sizes, old = _shape_of(shape, least=-1), a.node.shape
+    if -1 in sizes:
+        sizes[sizes.index(-1)] = _inferred(sizes, old)
+    sizes = _shape_of(sizes)
+    if a.is_view and not _needs_no_copy(primitives.reshape(a.layout(), sizes)):
         return trace(primitives.reshape(a.node, sizes))
     return a.viewed(
         lambda whole: primitives.reshape(whole, sizes),
@@ -79,11 +128,13 @@ def reshape(a: Tracer, shape: Any) -> Array:
 
 
 @implements("ravel")
-def ravel(a: Tracer) -> Array:
-    return reshape(a, -1)
+def ravel(a: Tracer, order: str = "C") -> Array:
+    layout = a.layout()
+    dense = not a.is_view or (_needs_no_copy(layout) and _in_memory(layout).flags.c_contiguous)
+    return reshape(a if dense else a.copy(), -1, order)
 
 
-@implements("transpose", "permute_dims")
+@implements("transpose")
 def transpose(a: Tracer, axes: Any = None) -> Array:
     order = tuple(reversed(range(a.ndim))) if axes is None else axes_of(axes, a.ndim)
     if len(order) != a.ndim:
@@ -137,15 +188,27 @@ def atleast_2d(a: Tracer) -> Array:
 
 
 @implements("broadcast_to")
-def broadcast_to(array: Any, shape: Any) -> Array:
-    return trace(primitives.broadcast(node_of(array), _shape_of(shape)))
+def broadcast_to(array: Tracer, shape: Any) -> Array:
+    sizes = _shape_of(shape)
+    return array.viewed(lambda whole: primitives.broadcast(whole, sizes))
 
 
 @implements("broadcast_arrays")
 def broadcast_arrays(*arrays: Any) -> tuple[Array, ...]:
-    nodes = [node_of(array) for array in arrays]
-    shape = primitives.broadcast_shapes(*[node.shape for node in nodes])
-    return tuple(trace(primitives.broadcast(node, shape)) for node in nodes)
+    traced = [a if isinstance(a, Tracer) else trace(node_of(a)) for a in arrays]
+    shape = primitives.broadcast_shapes(*[a.node.shape for a in traced])
+    return tuple(a if a.node.shape == shape else broadcast_to(a, shape) for a in traced)
+
+
+@implements("lib.stride_tricks.sliding_window_view")
+def sliding_window_view(x: Tracer, window_shape: Any, axis: Any = None) -> Array:
+    pairs = zip(axes_of(axis, x.ndim), integers.static(_shape_of(window_shape)), strict=True)
+    windows = [primitives.Window(*pair) for pair in pairs]
+    counts = [x.node.shape[window.axis] - window.size + 1 for window in windows]
+    if any(isinstance(count, int) and count < 1 for count in counts):
+        raise ShapeError(f"A window of shape {window_shape} does not fit in shape {x.shape}.")
+    counts = [integers.maximum(count, 0) for count in counts]
+    return x.viewed(lambda whole: primitives.unfold(whole, windows, counts))
 
 
 @implements("flip")
@@ -160,9 +223,11 @@ def merge(pieces: Sequence[Node]) -> Node:
     return functools.reduce(functools.partial(primitives.elementwise, op), pieces)
 
 
-@implements("concatenate", "concat")
-def concatenate(arrays: Sequence[Any], axis: int = 0) -> Array:
+@implements("concatenate")
+def concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Array:
     nodes = promote(list(arrays))
+    if axis is None:
+        return concatenate([ravel(trace(node)) for node in nodes])
     (axis,) = axes_of(axis, nodes[0].rank)
     if len({(node.rank, node.shape[:axis], node.shape[axis + 1 :]) for node in nodes}) > 1:
         shapes = ", ".join(str(node.shape) for node in nodes)
@@ -202,24 +267,40 @@ def cut(a: Tracer, axis: int, start: Any, stop: Any) -> Array:
     return a[(slice(None),) * axes_of(axis, a.ndim)[0] + (slice(start, stop),)]
 
 
-@implements("split")
-def split(ary: Tracer, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+@implements("array_split")
+def array_split(ary: Tracer, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     edges = indices_or_sections
     if np.ndim(edges) == 0:
-        size, left = divmod(ary.shape[axis].__index__(), edges)
-        if left:
-            raise ShapeError(f"An axis of size {ary.shape[axis]} has no {edges} equal parts.")
-        edges = [size * part for part in range(1, edges)]
+        size, longer = divmod(operator.index(ary.shape[axis]), edges)
+        edges = [size * part + min(part, longer) for part in range(1, edges)]
     return [cut(ary, axis, *ends) for ends in zip([0, *edges], [*edges, None], strict=True)]
+
+
+@implements("split")
+def split(ary: Tracer, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    parts = indices_or_sections
+    if np.ndim(parts) == 0 and operator.index(ary.shape[axis]) % parts:
+        raise ShapeError(f"An axis of size {ary.shape[axis]} has no {parts} equal parts.")
+    return array_split(ary, parts, axis)
 
 
 @implements("pad")
 def pad(
-    array: Tracer, pad_width: Any, mode: str = "constant", constant_values: Any = None
+    array: Tracer, pad_width: Any, mode: Any = "constant", constant_values: Any = None
 ) -> Array:
+    widths = [_shape_of(pair) for pair in np.broadcast_to(pad_width, (array.ndim, 2))]
+    if mode in ("edge", "reflect", "symmetric", "wrap") and constant_values is None:
+        result: Array = array.copy()
+        for axis, width in enumerate(map(integers.static, widths)):
+            if any(width):
+                places = np.arange(operator.index(array.shape[axis]))
+                result = np.take(result, np.pad(places, width, mode), axis)
+        return result
     if mode != "constant" or np.ndim(constant_values):
-        refuse("np.pad can be traced only with one constant.", "Use np.concatenate on slices.")
-    widths = np.broadcast_to(pad_width, (array.ndim, 2)).tolist()
+        refuse(
+            "np.pad can be traced only with one constant, or in a mode that repeats elements.",
+            "Use np.concatenate on slices.",
+        )
     strides = [primitives.Stride(before, 1) for before, _ in widths]
     shape = [size + sum(width) for size, width in zip(array.node.shape, widths, strict=True)]
     padded = trace(primitives.strided(Op.PAD, array.node, strides, shape))
@@ -233,8 +314,10 @@ def pad(
 def repeat(a: Tracer, repeats: Any, axis: int | None = None) -> Array:
     a, axis = (ravel(a), 0) if axis is None else (a, axes_of(axis, a.ndim)[0])
     before, size, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
+    if np.ndim(repeats):
+        return a.take(np.repeat(np.arange(operator.index(size)), np.asarray(repeats)), axis)
     copies = broadcast_to(expand_dims(a, axis + 1), (*before, size, repeats, *after))
-    return reshape(copies, (*before, size * as_extent(repeats), *after))
+    return reshape(copies.copy(), (*before, size * as_extent(repeats), *after))
 
 
 @implements("tile")
@@ -245,19 +328,38 @@ def tile(A: Tracer, reps: Any) -> Array:
     pairs = list(zip(counts, (1,) * (rank - A.ndim) + A.node.shape, strict=True))
     spread = reshape(A, [each for _, size in pairs for each in (1, size)])
     copies = broadcast_to(spread, [each for pair in pairs for each in pair])
-    return reshape(copies, [count * size for count, size in pairs])
+    return reshape(copies.copy(), [count * size for count, size in pairs])
 
 
 @implements("roll")
-def roll(a: Tracer, shift: int, axis: int | None = None) -> Array:
+def roll(a: Tracer, shift: Any, axis: Any = None) -> Array:
     if axis is None:
         return reshape(roll(ravel(a), shift, 0), a.shape)
-    edge = -shift % a.shape[axis]
-    return concatenate([cut(a, axis, edge, None), cut(a, axis, 0, edge)], axis)
+    result: Array = a.copy()
+    for distance, given in np.broadcast(shift, axis):
+        (each,) = axes_of(given, a.ndim)
+        size = a.node.shape[each]
+        # The two parts are one array, moved either way; what falls outside is dropped.
+        start = operator.index(distance) % integers.maximum(size, 1)
+        parts = [
+            primitives.along(Op.PAD, result.node, each, at, size) for at in (start, start - size)
+        ]
+        result = trace(merge(parts))
+    return result
 
 
 @implements("diff")
 def diff(a: Tracer, n: int = 1, axis: int = -1) -> Array:
+    subtract = np.not_equal if a.dtype == BOOL else np.subtract
     for _ in range(n):
-        a = cut(a, axis, 1, None) - cut(a, axis, 0, -1)
+        a = subtract(cut(a, axis, 1, None), cut(a, axis, 0, -1))
     return a
+
+
+FUNCTIONS.update(
+    matrix_transpose=lambda x: swapaxes(x, -1, -2),
+    flipud=lambda m: flip(m, 0),
+    fliplr=lambda m: flip(m, 1),
+    unstack=lambda x, axis=0: tuple(moveaxis(x, axis, 0)),
+    append=lambda arr, values, axis=None: concatenate([arr, values], axis),
+)

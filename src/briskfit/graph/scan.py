@@ -55,6 +55,8 @@ def scan(
                 f"became {following.dtype}{following.shape}. Give the first carry that form."
             )
     results = [following for _, _, following in carries] + list(outputs)
+    if not results:
+        return [], []
     order = walk(results)
     used = set(order)
     sequences = [pair for pair in sequences if pair[0] in used]

@@ -75,7 +75,8 @@ def _batch_indexing(node: Node, operands: list[Node], batched: Mapping[Node, Nod
 def _batch_scan(loop: Node, batched: Mapping[Node, Node], size: Integer) -> list[Node]:
     body: scan.Scan = loop.attribute
     parameters, results = scan.open_body(loop)
-    carries, sequences, inner, outer = [], [], {}, {}
+    carries, sequences = [], []
+    inner, outer = dict[Node, Node](), dict[Node, Node]()
     for position, (parameter, operand) in enumerate(zip(parameters, loop.inputs, strict=True)):
         if position < body.carries:
             first = primitives.broadcast(batched.get(operand, operand), (size, *operand.shape))
