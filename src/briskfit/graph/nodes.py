@@ -92,11 +92,13 @@ ELEMENTWISE = frozenset(op for op in Op if Op.ADD <= op <= Op.STOP_GRADIENT)
 VIEWS = frozenset(op for op in Op if Op.RESHAPE <= op <= Op.UNFOLD)
 
 
+_interned: weakref.WeakValueDictionary[Any, Node] = weakref.WeakValueDictionary()
+
+
 class Node:
     """The result of one primitive. Make nodes with `graph.primitives`, which checks shapes."""
 
     __slots__ = ("__weakref__", "attribute", "dtype", "inputs", "op", "shape")
-    _interned: weakref.WeakValueDictionary[Any, Node] = weakref.WeakValueDictionary()
 
     op: Op
     inputs: tuple[Node, ...]
@@ -109,12 +111,12 @@ class Node:
     ) -> Node:
         # Operands enter the key by address: the node keeps them alive as long as its entry lives.
         key = (op, tuple(map(id, inputs)), shape, dtype, attribute)
-        node = cls._interned.get(key)
+        node = _interned.get(key)
         if node is None:
             node = super().__new__(cls)
             node.op, node.inputs, node.shape = op, inputs, shape
             node.dtype, node.attribute = dtype, attribute
-            node = cls._interned.setdefault(key, node)
+            node = _interned.setdefault(key, node)
         return node
 
     def __repr__(self) -> str:

@@ -232,7 +232,7 @@ def reduce(kind: Reduction, operand: Node, axes: Sequence[int]) -> Node:
 
 
 def identity(kind: Reduction, dtype: DType) -> Any:
-    """What a reduction over nothing gives; for an argmax, the value that anything equals or beats."""
+    """What a reduction over nothing gives; for an argmax, what anything equals or beats."""
     if kind in ("sum", "product"):
         return int(kind == "product")
     if dtype.kind == "f":

@@ -29,7 +29,8 @@ def pieces(node: Node) -> tuple[int, list[tuple[Integer, Node]]] | None:
     """If the node joins arrays end to end: the axis, and each array with its offset."""
     if node.op not in (Op.ADD, Op.OR):
         return None
-    pads, pending = [], [node]
+    pads: list[Node] = []
+    pending = [node]
     while pending:
         term = pending.pop()
         if term.shape != node.shape or term.op not in (node.op, Op.PAD) or len(pads) > 1024:
@@ -56,7 +57,7 @@ def pieces(node: Node) -> tuple[int, list[tuple[Integer, Node]]] | None:
 def choose_boundaries(
     roots: Sequence[Node], known: Container[Node], wanted: set[Node]
 ) -> list[Node]:
-    """The `wanted` nodes and others under `roots` that need a kernel of their own, operands first."""
+    """The `wanted` nodes, and others under `roots` that need a kernel, operands first."""
     order = [node for node in walk(roots, known) if node not in known]
     uses = Counter(operand for node in order for operand in node.inputs) + Counter(roots)
     #: For each node, the places where it would be computed: a kernel, and the views on the way.

@@ -107,7 +107,7 @@ def _merge(original: Sequence[Step]) -> list[Step]:
 
 
 def _join(first: Step, second: Step) -> Kernel | None:
-    """One kernel that does the work of both, if each iteration of the second needs only its twin."""
+    """One kernel for both, if each iteration of the second needs only its twin in the first."""
     if isinstance(first, Loop) or isinstance(second, Loop) or second.reduction:
         return None
     if first.variables != second.variables:

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 from briskfit.graph import integers, primitives
 from briskfit.graph.integers import Atom, Integer
-from briskfit.graph.nodes import BOOL, DType, Node, Op, Shape, rewrite, walk
+from briskfit.graph.nodes import BOOL, INT32, DType, Node, Op, Shape, rewrite, walk
 
 #: In an index, stands for a position that is read from data.
 PICKED = integers.symbol("picked")
@@ -118,6 +118,10 @@ class Reduction(NamedTuple):
 def reduced(dtype: DType) -> Node:
     """In the value of a store, the result of the kernel's reduction."""
     return Node(Op.REDUCED, (), (), dtype)
+
+
+#: Where the reduction is an argmax, this is the position, and `reduced` the value found there.
+WINNER = Node(Op.REDUCED, (), (), INT32, "winner")
 
 
 @dataclass(frozen=True, eq=False)

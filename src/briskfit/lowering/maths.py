@@ -138,7 +138,7 @@ def _sine(quarter_turns: int, x: Array) -> Array:
     sine = _fused(_polynomial(square, odd[:-1]), square * rest, rest)
     cosine = _fused(_polynomial(square, even), square, 1)
     quadrant = bits + quarter_turns
-    value = np.where(quadrant & 1 == 0, sine, cosine)
+    value: Array = np.where(quadrant & 1 == 0, sine, cosine)
     return np.where(quadrant & 2 == 0, value, -value)
 
 

@@ -56,10 +56,15 @@ class _Block:
         used = walk(roots, self.buffers)
         # New values go to temporaries first, so that every read sees the old ones. Fusion
         # removes the copy wherever it can.
-        for node in choose_boundaries(roots, self.buffers, set(updates.values())):
+        boundaries = choose_boundaries(roots, self.buffers, set(updates.values()))
+        for node in boundaries:
             if node.op is Op.SCAN:
                 self._add_loop(node, [x for x in used if x.op is Op.RESULT and x.inputs[0] is node])
-            elif node not in self.buffers:
+            elif node in self.buffers:
+                continue
+            elif (search := _search_for(node)) and search in boundaries:
+                self._add_search(search)
+            else:
                 self.buffers[node] = self._compute(node)
         fresh = {
             old: self._compute(new) if self.buffers[new] in updates else self.buffers[new]
@@ -100,6 +105,16 @@ class _Block:
             self._write(target, node)
         return target
 
+    def _add_search(self, search: Node) -> None:
+        """One pass finds a maximum and its position. Fusion drops whichever is not used."""
+        variables, indices = kernels.loop_variables(search.shape, "i")
+        largest = primitives.reduce("max", search.inputs[0], search.attribute[1])
+        stores = []
+        for node, value in ((largest, kernels.reduced(largest.dtype)), (search, kernels.WINNER)):
+            self.buffers[node] = Buffer(node.shape, node.dtype)
+            stores.append(Store(kernels.access(self.buffers[node], indices), value))
+        self.steps.append(Kernel(variables, tuple(stores), self._reduction(search, indices)))
+
     def _reduction(self, node: Node, indices: Indices) -> Reduction:
         operand = node.inputs[0]
         if node.op is Op.REDUCE:
@@ -111,7 +126,7 @@ class _Block:
         if node.op is Op.CONTRACT:
             labels = node.attribute
             sizes = dict(zip(labels.left, operand.shape, strict=True))
-            summed = [label for label in labels.left if label not in labels.result]
+            summed = sorted(set(labels.left) - set(labels.result))
             variables, inner = kernels.loop_variables(tuple(sizes[x] for x in summed), "r")
             known = dict(zip([*labels.result, *summed], indices + inner, strict=True))
             factors = [
@@ -186,6 +201,13 @@ class _Block:
         assert is_view(node), f"{node} is neither an input of the program nor computed from them."
         inner, guards = _through_view(node, indices)
         return _where(guards, self.value(node.inputs[0], inner))
+
+
+def _search_for(node: Node) -> Node | None:
+    """The argmax that goes with a max, or that the node itself is."""
+    if node.op is Op.REDUCE and node.attribute[0] in ("max", "argmax"):
+        return primitives.reduce("argmax", node.inputs[0], node.attribute[1])
+    return None
 
 
 def _where(guards: Sequence[Integer], value: Node) -> Node:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping
 
 from briskfit.graph import integers, primitives
@@ -44,7 +45,7 @@ def coalesce(kernel: Kernel, address: Callable[[Access], Integer], keep: Atom | 
     expressions += [x.attribute for x in kernel.terms + kernel.epilogue if x.op is Op.EXTENT]
     expressions += kernel.reduction.guards if kernel.reduction else ()
     for group in (kernel.variables, kernel.reduction.variables if kernel.reduction else ()):
-        for position, (outer, inner) in enumerate(zip(group, group[1:], strict=False)):
+        for position, (outer, inner) in enumerate(itertools.pairwise(group)):
             if keep in (outer, inner) or not isinstance(inner.extent, int) or inner.extent == 0:
                 continue
             merged = integers.variable(outer.name, outer.extent * inner.extent)

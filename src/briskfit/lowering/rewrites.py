@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from briskfit.graph import integers, primitives, scan
 from briskfit.graph.nodes import Node, Op, replace, rewrite, walk
@@ -50,7 +50,7 @@ class _OpenScan:
         self.loop = loop
         self.body = body = loop.attribute
         pairs = list(zip(body.parameters, loop.inputs, strict=True))
-        names = [("carry", i) for i in range(body.carries)]
+        names: list[Hashable] = [("carry", i) for i in range(body.carries)]
         names += [("step", operand) for operand in loop.inputs[body.carries : body.varying]]
         self.stand_ins = [
             primitives.placeholder(parameter.shape, parameter.dtype, name)

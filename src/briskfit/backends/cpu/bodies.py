@@ -184,10 +184,44 @@ class Bodies:
     def store_all(self, stores: Sequence[Store], point: Point) -> None:
         # Every value comes first, since some may read what another store overwrites.
         values = [self.value(store.value, point) for store in stores]
-        for store, value in zip(stores, values, strict=True):
-            self.store(store, value, point)
+        guarded = [
+            x for store, x in zip(stores, values, strict=True) if store.target.buffer.guarded
+        ]
+        if len({value.type.element for value in guarded}) != 1:
+            return self._store_each(stores, values, point, checked=True)
+        # A sum is finite only if all its terms are, so one test clears the usual case.
+        total = functools.reduce(functools.partial(self.code.binary, "fadd"), guarded)
+        suspect = self.code.binary("icmp ne", self._not_finite(total, point)[1], 0)
+        with self.code.when(suspect, rarely=True):
+            self._store_each(stores, values, point, checked=True)
+        with self.code.when(self.code.binary("xor", suspect, 1)):
+            return self._store_each(stores, values, point, checked=False)
 
-    def store(self, store: Store, value: Value, point: Point) -> None:
+    def _store_each(
+        self, stores: Sequence[Store], values: Sequence[Value], point: Point, checked: bool
+    ) -> None:
+        for store, value in zip(stores, values, strict=True):
+            self.store(store, value, point, checked)
+
+    def _not_finite(self, value: Value, point: Point) -> tuple[Value, Value]:
+        """A mask, and a word that is not 0 if that holds for any lane that counts."""
+        wild = self.code.binary("fcmp ueq", self.code.intrinsic("fabs", value), float("inf"))
+        return wild, self.code.mask_bits(
+            self._both(wild, self.condition([point.tail], point)) or wild
+        )
+
+    def prefetch(
+        self, place: Access, point: Point, picked: Sequence[Node] = (), ahead: Integer = 0
+    ) -> None:
+        """Start fetching the line at `ahead` bytes past an element. No address can fault."""
+        pointer = self._locate(place, picked, point).pointer
+        if pointer.type.lanes == 1:
+            # For reading, into the second cache, as data.
+            options = [constant(number, Type("i32")) for number in (0, 2, 1)]
+            operands = [self.index.address(pointer, "i8", ahead), *options]
+            self.code.effect(self.code.call_text("prefetch.p0", VOID, operands))
+
+    def store(self, store: Store, value: Value, point: Point, checked: bool = True) -> None:
         code, buffer = self.code, store.target.buffer
         where = self._locate(store.target, [store.picked] if store.picked else [], point)
         _, pointer, type, uniform, mask = where
@@ -198,9 +232,8 @@ class Bodies:
                 old = code.load(pointer, type)
                 total = arithmetic.operate(code, Op.ADD, [old, value], buffer.dtype)
                 return self._write(pointer, total, self._both(mask, tail))
-        if buffer.guarded:
-            wild = code.binary("fcmp ueq", code.intrinsic("fabs", value), float("inf"))
-            bits = code.mask_bits(self._both(wild, tail) or wild)
+        if buffer.guarded and checked:
+            wild, bits = self._not_finite(value, point)
             self.tripped.set(code.binary("or", self.tripped.get(), bits))
             if buffer.role is Role.STATE:
                 value = code.select(wild, self._load(where, point), value)

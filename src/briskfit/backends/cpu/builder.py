@@ -70,7 +70,7 @@ class Module:
     def define(
         self, function: Function, name: str | None = None, result: Value | None = None
     ) -> str:
-        """Finish a function and return its name. Those without one are private, and shared if equal."""
+        """Finish a function and return its name. Nameless ones are private, and shared if equal."""
         header = ", ".join(function.parameters)
         body = "\n".join([*function.stack, *function.lines, f"ret {result or 'void'}"])
         text = f"({header}) #0 {{\n{body}\n}}"
@@ -153,6 +153,15 @@ class Function:
         type = Type(left.type.element, len(picks))
         return self.pure(f"shufflevector {left}, {right}, {sequence(picks)}", type, [left, right])
 
+    def transposed(self, rows: Sequence[Value]) -> Sequence[Value]:
+        """As many vectors, which hold the matrix column by column. Both its sides are powers of 2."""
+        lanes, half = rows[0].type.lanes, len(rows) // 2
+        zips = [[start + i // 2 + i % 2 * lanes for i in range(lanes)] for start in (0, lanes // 2)]
+        for _ in range(half.bit_length()):
+            pairs = zip(rows[:half], rows[half:], strict=True)
+            rows = [self.shuffle(left, right, picks) for left, right in pairs for picks in zips]
+        return rows
+
     def binary(self, operation: str, left: Value, right: Value | float) -> Value:
         """Arithmetic, or a comparison such as "icmp slt". Scalars spread to meet vectors."""
         left, right = self.widen(
@@ -230,10 +239,11 @@ class Function:
         self._scopes[-1].lines.extend(inner.lines)
 
     @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
+    def when(self, condition: Value, rarely: bool = False) -> Iterator[None]:
         body, end = self._name(), self._name()
+        odds = ', !prof !{!"branch_weights", i32 1, i32 2000}' * rarely
         with self._scope(protects=True) as lines:
-            lines += [f"br {condition}, label %{body}, label %{end}", f"{body}:"]
+            lines += [f"br {condition}, label %{body}, label %{end}{odds}", f"{body}:"]
             yield
             lines += [f"br label %{end}", f"{end}:"]
 

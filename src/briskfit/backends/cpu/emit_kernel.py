@@ -35,6 +35,8 @@ from briskfit.lowering.reshaping import COMBINE
 #: Loops are unrolled while that leaves at most this many operations.
 _UNROLLED = 24
 _UNROLLED_EPILOGUE = 130
+#: Of a longer row, the processor's own prefetcher finds the rest.
+_PREFETCHED_BYTES = 4096
 #: Weights of more bytes than this go in the outer loop, where they are read only once.
 _CACHED_BYTES = 200_000
 
@@ -69,6 +71,7 @@ def emit_kernel(
     module: Module, target: Target, plan: Plan, kernel: Kernel, sharing: Sharing
 ) -> Emitted:
     emitter = _Emitter(module, target, plan, kernel, sharing)
+    emitter.prefetch_rows()
     with emitter.tiles() as corner:
         if emitter.schedule.across:
             emitter.transpose(corner)
@@ -98,9 +101,9 @@ class _Emitter:
         self.axes = {}
         for variable in kernel.all_variables:
             chunked = sharing is Sharing.ROWS and variable == self.row
-            span = (CHUNK * plan.rows.chunk, COUNT) if chunked else (0, variable.extent)
+            origin, count = (CHUNK * plan.rows.chunk, COUNT) if chunked else (0, variable.extent)
             self.axes[variable] = _Axis(
-                variable, *span, lanes.get(variable, 1), schedule.tile.get(variable, 1)
+                variable, origin, count, lanes.get(variable, 1), schedule.tile.get(variable, 1)
             )
 
     @contextmanager
@@ -182,6 +185,31 @@ class _Emitter:
             numbers += [loops.enter_context(self.loop(axis.tiles)) for axis in axes[len(numbers) :]]
             yield {axis.variable: n * axis.tile for axis, n in zip(axes, numbers, strict=True)}
 
+    def prefetch_rows(self) -> None:
+        """Shuffled rows come from anywhere in memory, so ask now for those that are needed next."""
+        row, rows = self.row, self.plan.rows
+        if row not in self.kernel.variables or self.sharing is Sharing.RANGES:
+            return
+        for node in self.kernel.epilogue:
+            if node.op is not Op.LOAD or not node.inputs or node.inputs[0].op is not Op.LOAD:
+                continue
+            (buffer, indices, _), order = node.attribute, node.inputs[0].attribute
+            inputs = buffer.role is order.buffer.role is Role.INPUT and not node.inputs[0].inputs
+            stride = self.plan.layouts[buffer].strides[0]
+            direct = indices[0] == kernels.PICKED and integers.leaves(*order.indices) & set(
+                self.axes
+            ) == {row}
+            if not (inputs and direct and isinstance(stride, int)):
+                continue
+            distance = rows.chunk if rows.chunks > rows.cores else row.extent
+            later = [integers.substitute(x, {row: row.value + distance}) for x in order.indices]
+            picked = kernels.load(kernels.access(order.buffer, later))
+            first = kernels.Access(buffer, (kernels.PICKED, *[0] * (len(indices) - 1)))
+            size = min(stride * buffer.dtype.itemsize, _PREFETCHED_BYTES)
+            with self.loop(self.axes[row].count) as unit, self.loop((size + 123) // 64) as line:
+                point = Point({row: self.axes[row].origin + unit})
+                self.bodies.prefetch(first, point, [picked], ahead=64 * line)
+
     # Transposition.
 
     def transpose(self, corner: Mapping[Atom, Integer]) -> None:
@@ -189,32 +217,46 @@ class _Emitter:
         code, (store,) = self.code, self.kernel.stores
         assert self.schedule.vector and self.schedule.across
         read, write = self.axes[self.schedule.vector], self.axes[self.schedule.across]
-        first = corner[write.variable] * write.lanes
         wide = arithmetic.memory_type(store.value.dtype, read.lanes)
+        turned = Type(wide.element, write.lanes)
         block = code.allocate(wide, write.lanes)
-        with self.loop(integers.minimum(write.count - first, write.lanes), write.lanes) as line:
-            point = self.point({**corner, write.variable: first + line})
-            value = code.splat(self.bodies.value(store.value, point), read.lanes)
-            code.store(
-                self.index.address(block, str(wide), line),
-                code.convert("zext", value, wide.element),
-            )
-        vectors = [code.load(code.advance(block, str(wide), i), wide) for i in range(write.lanes)]
-        half = read.lanes // 2
-        zips = [
-            [i // 2 + start + i % 2 * read.lanes for i in range(read.lanes)] for start in (0, half)
-        ]
-        for _ in range(write.lanes.bit_length() - 1):
-            pairs = zip(vectors[: write.lanes // 2], vectors[write.lanes // 2 :], strict=True)
-            vectors = [code.shuffle(left, right, picks) for left, right in pairs for picks in zips]
-        for i, vector in enumerate(vectors):
+
+        def compute(position: Integer) -> Value:
+            value = self.bodies.value(store.value, self.point({**corner, write.variable: position}))
+            return code.convert("zext", code.splat(value, read.lanes), wide.element)
+
+        first = corner[write.variable] * write.lanes
+        if (
+            sum(node.op is Op.LOAD for node in self.kernel.epilogue)
+            + operations(self.kernel.epilogue)
+            <= 1
+        ):
+            vectors = [
+                compute(integers.minimum(first + i, write.count - 1)) for i in range(write.lanes)
+            ]
+        else:
+            with self.loop(integers.minimum(write.count - first, write.lanes), write.lanes) as line:
+                code.store(self.index.address(block, str(wide), line), compute(first + line))
+            vectors = [
+                code.load(code.advance(block, str(wide), i), wide) for i in range(write.lanes)
+            ]
+        for i, vector in enumerate(code.transposed(vectors)):
             code.store(code.advance(block, str(wide), i), vector)
-        first, turned = corner[read.variable] * read.lanes, Type(wide.element, write.lanes)
-        with self.loop(integers.minimum(read.count - first, read.lanes), read.lanes) as line:
-            point = self.point({**corner, read.variable: first + line}, write.variable)
+
+        def put(line: Integer) -> None:
+            point = self.point({**corner, read.variable: start + line}, write.variable)
             self.bodies.store(
                 store, code.load(self.index.address(block, str(turned), line), turned), point
             )
+
+        start = corner[read.variable] * read.lanes
+        lines = integers.minimum(read.count - start, read.lanes)
+        if isinstance(lines, int):
+            for number in range(lines):
+                put(number)
+        else:
+            with self.loop(lines, read.lanes) as line:
+                put(line)
 
     # Reduction.
 
@@ -240,10 +282,12 @@ class _Emitter:
             if kind == "argmax"
         ]
         self._terms(self._term_order(variables), points, {}, guards, masked=False)
-        results = [cell.get() for cell in self.winners or self.totals]
+        totals = [cell.get() for cell in self.totals]
         if self.schedule.vector in variables:
-            results = [self._across_lanes(result) for result in results]
-        self._finish(corner, points, results)
+            totals = [self._across_lanes(total) for total in totals]
+        winners = [cell.get() for cell in self.winners]
+        results = {kernels.reduced(term.dtype): totals, kernels.WINNER: winners}
+        self._finish(corner, points, {x: results[x] for x in results if x in self.kernel.epilogue})
 
     def _term_order(self, variables: Sequence[Atom]) -> list[Atom]:
         assert self.kernel.reduction
@@ -360,14 +404,13 @@ class _Emitter:
         self,
         corner: Mapping[Atom, Integer],
         points: Sequence[Mapping[Atom, Integer]],
-        results: Sequence[Value],
+        results: Mapping[Node, Sequence[Value]],
     ) -> None:
         code, kernel = self.code, self.kernel
-        (reduced,) = [node for node in kernel.epilogue if node.op is Op.REDUCED]
 
-        def epilogue(units: Mapping[Atom, Integer], result: Value) -> None:
+        def epilogue(units: Mapping[Atom, Integer], values: Mapping[Node, Value]) -> None:
             point = self.point(units)
-            point.values[reduced] = result
+            point.values.update(values)
             self.bodies.store_all(kernel.stores, point)
 
         tiled = [self.axes[variable] for variable in self.schedule.tile]
@@ -377,14 +420,16 @@ class _Emitter:
         )
         size = len(points) * (operations(kernel.epilogue) + len(kernel.accesses) - 2)
         if len(points) == 1 or (repeatable and size <= _UNROLLED_EPILOGUE):
-            for units, result in zip(points, results, strict=True):
-                epilogue(units, result)
+            for number, units in enumerate(points):
+                epilogue(units, {node: values[number] for node, values in results.items()})
             return
         # A long epilogue is printed once, and loops over the accumulators on the stack.
-        type = results[0].type
-        spilled = code.allocate(type, len(results))
-        for number, result in enumerate(results):
-            code.store(code.advance(spilled, str(type), number), result)
+        spilled = {}
+        for node, values in results.items():
+            type = values[0].type
+            spilled[node] = code.allocate(type, len(points)), type
+            for number, value in enumerate(values):
+                code.store(code.advance(spilled[node][0], str(type), number), value)
         with ExitStack() as loops:
             units, offsets = dict(corner), {}
             for axis in sorted(tiled, key=lambda axis: list(corner).index(axis.variable)):
@@ -394,4 +439,8 @@ class _Emitter:
             flat = kernels.flat_index(
                 [offsets[axis] for axis in tiled], [axis.tile for axis in tiled]
             )
-            epilogue(units, code.load(self.index.address(spilled, str(type), flat), type))
+            fetched = {
+                node: code.load(self.index.address(start, str(type), flat), type)
+                for node, (start, type) in spilled.items()
+            }
+            epilogue(units, fetched)

@@ -94,7 +94,7 @@ class _Driver:
     @contextmanager
     def steps(self) -> Iterator[Value]:
         code, stepped = self.code, self.program.stepped
-        with code.loop(self.word(Slot.STEPS)) as step:
+        with code.loop(self.word(Slot.STEPS), self.word(Slot.FIRST)) as step:
             row = code.advance(self.word(Slot.TABLE, POINTER), f"[{len(stepped)} x i64]", step)
             for i, name in enumerate(stepped):
                 self.define(integers.symbol(name), code.read(code.advance(row, "i64", i), WORD))
@@ -106,7 +106,7 @@ class _Driver:
         return self.plan.layouts[buffer].size * buffer.dtype.itemsize
 
     def _place(self, moments: Sequence[Sequence[Step]], scratch: bool) -> Value:
-        """Give offsets to the shared temporaries, or to those of one thread, and return their end."""
+        """Give offsets to the shared temporaries, or to one thread's, and return their end."""
         code, end = self.code, constant(0)
         used = [
             [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import time
 from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
@@ -11,13 +12,16 @@ from briskfit.backends.cpu import cache, pool
 from briskfit.backends.cpu.frames import Frame, Slot, Striding, stride_name
 from briskfit.backends.cpu.target import Target
 from briskfit.backends.cpu.tensors import Tensor, allocate
+from briskfit.backends.cpu.tuner import Tuner
 from briskfit.backends.protocol import Run, Values
 from briskfit.errors import ArgumentError, ArgumentTypeError, ShapeError
 from briskfit.graph import integers, primitives
 from briskfit.graph.program import Program
 
 #: A thread pays for itself with this many cycles between barriers, and this many in a whole call.
-_CYCLES_PER_BARRIER, _CYCLES_PER_CALL = 2500, 30_000
+_CYCLES_PER_BARRIER, _CYCLES_PER_CALL = 2000, 30_000
+#: Cycles between two choices of threads. Where cores are taken, a bad choice is very slow.
+_TRIAL_CYCLES, _PIECE_CYCLES = 1_500_000, 15_000_000
 #: How many forms of input keep their frame and arena between calls.
 _MOST_CALLS = 4
 
@@ -70,32 +74,51 @@ class _Call:
         for name, slot in code.frame.symbols.items():
             self.words[slot] = symbols[name]
         self.arena = allocate(0)
-        self.threads = 1
+        self.tuner = Tuner(1)
+        self.cycles = 0
 
     def prepare(self, steps: int, table: int = 0) -> None:
-        """Make room for the steps, and choose how many threads they deserve."""
+        """Make room for the steps, on as many threads as they could use."""
         words = self.words
-        words[Slot.STEPS] = words[Slot.FAILED] = steps
+        words[Slot.FIRST], words[Slot.STEPS] = 0, steps
         words[Slot.TABLE], words[Slot.THREADS] = table, 1
         self.code.measure(self.address)
+        self.cycles = words[Slot.CYCLES]
         each = max(_CYCLES_PER_CALL, steps * words[Slot.BARRIERS] * _CYCLES_PER_BARRIER)
-        self.threads = max(1, min(self.limit, words[Slot.CYCLES] // each))
-        size = words[Slot.SHARED_BYTES] + self.threads * words[Slot.SCRATCH_BYTES]
+        most = min(self.limit, self.cycles // each)
+        if most > self.tuner.most:
+            self.tuner = Tuner(most)
+        size = words[Slot.SHARED_BYTES] + self.tuner.most * words[Slot.SCRATCH_BYTES]
         if size > self.arena.size or not words[Slot.ARENA]:
             self.arena = allocate(size)
             words[Slot.ARENA] = self.arena.ctypes.data
 
-    def launch(self, arrays: tuple[Values, ...]) -> None:
-        workers, words = pool.current, self.words
-        if self.threads == 1 or not workers.lock.acquire(blocking=False):
-            words[Slot.THREADS] = 1
-            return self.code.run(self.address, arrays)
+    def launch(self, arrays: tuple[Values, ...], cycles: float) -> None:
+        """Run the steps in the frame, on the tuner's choice of threads if the pool is free."""
+        workers, words, threads = pool.current, self.words, self.tuner.threads
+        shared = threads > 1 and workers.lock.acquire(blocking=False)
         try:
-            words[Slot.THREADS] = workers.grow(self.threads)
-            words[Slot.POOL : Slot.BARRIER + 1] = workers.addresses
+            words[Slot.THREADS] = workers.grow(threads) if shared else 1
+            if shared:
+                words[Slot.POOL : Slot.BARRIER + 1] = workers.addresses
+            start = time.perf_counter()
             self.code.run(self.address, arrays)
+            self.tuner.record(time.perf_counter() - start, cycles)
         finally:
-            workers.lock.release()
+            if shared:
+                workers.lock.release()
+
+    def run_steps(self, arrays: tuple[Values, ...], steps: int) -> int:
+        """Run in pieces, between which the threads can change. Returns the step that failed."""
+        words, each = self.words, max(1, self.cycles // max(1, steps))
+        words[Slot.FAILED], done = steps, 0
+        while done < steps == words[Slot.FAILED]:
+            piece = _TRIAL_CYCLES if self.tuner.on_trial else _PIECE_CYCLES
+            stop = min(steps, done + 1 + piece // each) if self.tuner.most > 1 else steps
+            words[Slot.FIRST], words[Slot.STEPS] = done, stop
+            self.launch(arrays, each * (stop - done))
+            done = stop
+        return words[Slot.FAILED]
 
 
 class Executable:
@@ -140,10 +163,10 @@ class Executable:
         outputs = []
         for shape, dtype in call.outputs:
             outputs.append(np.empty(shape, dtype))
-        if call.threads == 1:
+        if call.tuner.most == 1:
             call.code.run(call.address, (*inputs, *self._tables, *outputs))
         else:
-            call.launch((*inputs, *self._tables, *outputs))
+            call.launch((*inputs, *self._tables, *outputs), call.cycles)
         self._calls[key] = call
         return outputs
 
@@ -158,8 +181,7 @@ class Executable:
         call = self._calls.pop(key, None) or self._new_call(inputs)
         call.prepare(len(table), table.ctypes.data)
         outputs = [np.empty((len(table), *shape), dtype) for shape, dtype in call.outputs]
-        call.launch((*inputs, *self._tables, *outputs))
-        failed = call.words[Slot.FAILED]
+        failed = call.run_steps((*inputs, *self._tables, *outputs), len(table))
         self._calls[key] = call
         return Run([output[: failed + 1] for output in outputs], failed < len(table))
 

@@ -23,6 +23,8 @@ class Slot(enum.IntEnum):
     LAUNCH = enum.auto()
     BARRIER = enum.auto()
     ARENA = enum.auto()
+    #: The steps to run are `range(FIRST, STEPS)`.
+    FIRST = enum.auto()
     STEPS = enum.auto()
     #: A row of words for each step, with the values of the stepped symbols.
     TABLE = enum.auto()

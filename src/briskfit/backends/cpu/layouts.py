@@ -16,7 +16,7 @@ ALIGNMENT = 128
 
 
 class Layout(NamedTuple):
-    """Strides in elements. One axis may be cut into panels, whose `width` elements lie side by side.
+    """Strides in elements. One axis may be cut into panels, of `width` elements side by side.
 
     That axis is padded to whole panels, and its stride is the distance between them.
     """
@@ -40,7 +40,7 @@ class Layout(NamedTuple):
 
 
 def arrange(shape: Shape, order: Sequence[int], axis: int | None = None, width: int = 1) -> Layout:
-    """Axes from the outermost to the innermost. `axis` counts panels, which come innermost of all."""
+    """Axes from the outermost to the innermost. `axis` counts panels, whose lanes come last."""
     strides: list[Integer] = [0] * len(shape)
     size: Integer = width
     for each in reversed(order):

@@ -25,8 +25,8 @@ from briskfit.lowering.phases import Phase, Sharing, cut, row_axis, row_local, r
 
 #: A kernel of fewer cycles than this is not worth dividing among threads.
 _DIVISIBLE = 3000
-#: A kernel of this many cycles makes the cost of a barrier, and of moving its data, negligible.
-_HEAVY = 400_000
+#: Cycles that a thread loses when a kernel is divided otherwise than its neighbours are.
+_REGROUPING = 4000
 
 
 @dataclass
@@ -82,7 +82,7 @@ class _Planner:
         floats = [x.dtype for x in program.state if x.dtype.kind == "f"]
         floats = floats or [dtype for dtype in written if dtype.kind == "f"]
         self.rows = choose_rows(
-            self.steps, program.hints, target.lanes(max(floats, default=FLOAT32))
+            self.steps, program.hints, target.lanes(max(floats, default=FLOAT32)), target.cores
         )
         self.layouts = _Layouts(self.rows, target, strided)
         self.schedules: dict[Kernel, Schedule] = {}
@@ -230,7 +230,8 @@ class _Planner:
 
     def _is_uneven(self, kernel: Kernel) -> bool:
         """Whether there are too few chunks to share out a kernel of this weight."""
-        return self.rows.chunks < 8 and self.rows.cycles(kernel) > _HEAVY * self.rows.evenness
+        idle = self.rows.idle_share
+        return idle > 0.1 and idle * self.rows.cycles(kernel) > _REGROUPING * self.target.cores
 
     def _sharing(self, step: Step) -> Sharing:
         if self._by_rows(step):
@@ -250,12 +251,15 @@ class _Planner:
             cost = self._copy_cost(kernel, place, axis) if may_copy else None
             return cost and cost * share
 
+        over_rows = bool(
+            kernel.reduction and row_variable(kernel, rows.extent) in kernel.reduction.variables
+        )
         return Tiler(
-            kernel, self.layouts, rows.lanes, self.target.registers, sizes, copy_cost
+            kernel, self.layouts, rows.lanes, self.target.registers, sizes, over_rows, copy_cost
         ).best()
 
     def _make_scratch(self, phases: Sequence[Phase]) -> set[Buffer]:
-        """Shrink to one chunk the temporaries that the row steps of one phase keep to themselves."""
+        """Shrink to one chunk the temporaries that only one phase's row steps use."""
         rows = self.rows
         owners: dict[Buffer, set[int | None]] = {}
         for number, phase in enumerate(phases):

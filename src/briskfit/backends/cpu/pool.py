@@ -14,6 +14,7 @@ import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from briskfit.backends.cpu import cache, native
 from briskfit.backends.cpu.builder import (
@@ -155,7 +156,7 @@ class Pool:
         self.lock = threading.Lock()
         self.threads = 1
         #: The pool's memory, and its `launch` and `barrier` functions, as a frame holds them.
-        self.addresses = (0, 0, 0)
+        self.addresses: list[Any] = []
 
     def _start(self) -> None:
         self.library = cache.library(
@@ -169,16 +170,16 @@ class Pool:
             self.records[:, _YIELD] = _address(ctypes.CDLL(None).sched_yield)
         self.records[:, _ACQUIRE] = _address(ctypes.pythonapi.PyThread_acquire_lock)
         self.records[:, _RELEASE] = _address(ctypes.pythonapi.PyThread_release_lock)
-        self.addresses = (
+        self.addresses = [
             self.records.ctypes.data,
             *map(self.library.address, ("launch", "barrier")),
-        )
+        ]
         # Workers outlive the interpreter, so their code and memory must never be freed.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
     def grow(self, wanted: int) -> int:
         """Start workers, with `lock` held, and return how many of the threads wanted there are."""
-        if not self.addresses[0]:
+        if not self.addresses:
             self._start()
         pointer = ctypes.c_void_p
         while self.threads < wanted:

@@ -33,6 +33,7 @@ class Rows:
     extent: Integer | None
     lanes: int
     hints: Mapping[str, int]
+    cores: int
     #: Rows in a chunk: a whole number of vectors.
     chunk: int = 1
     #: Partial sums belong to this many groups of chunks at most, and never to threads.
@@ -56,10 +57,10 @@ class Rows:
         )
 
     @property
-    def evenness(self) -> float:
-        """1 if two threads get equal shares of the chunks, and little otherwise."""
-        longest = -(-self.chunks // 2) * self.chunk
-        return 1 if 2 * longest <= 1.15 * -(-self.count // self.lanes) * self.lanes else 0.05
+    def idle_share(self) -> float:
+        """How much of the cores' time is lost if each takes whole chunks."""
+        longest = -(-self.chunks // self.cores) * self.chunk
+        return 1 - -(-self.count // self.lanes) * self.lanes / (self.cores * longest)
 
     def cycles(self, step: Step) -> float:
         """A rough cost, for decisions that come before any schedule."""
@@ -77,9 +78,9 @@ def cycles(step: Step, lanes: int) -> Integer:
     return each * integers.product(variable.extent for variable in step.variables) + 20 * lanes
 
 
-def choose_rows(steps: Sequence[Step], hints: Mapping[str, int], lanes: int) -> Rows:
+def choose_rows(steps: Sequence[Step], hints: Mapping[str, int], lanes: int, cores: int) -> Rows:
     kernels = list(kernels_in(steps))
-    rows = Rows(_lane_extent(kernels), lanes, hints)
+    rows = Rows(_lane_extent(kernels), lanes, hints, cores)
     if rows.count <= lanes // 2:
         return replace(rows, extent=None)
     blocks = -(-rows.count // lanes)
@@ -95,7 +96,7 @@ def choose_rows(steps: Sequence[Step], hints: Mapping[str, int], lanes: int) -> 
         for kernel in kernels
         if kernel.reduction and row_variable(kernel, rows.extent) in kernel.reduction.variables
     )
-    threads = 1 if work < 4 * CYCLES_PER_BARRIER else 2
+    threads = max(1, min(cores, int(work // (4 * CYCLES_PER_BARRIER))))
 
     def cost(size: int) -> float:
         """The time on the busier thread, for chunks of `size` vectors."""
@@ -105,7 +106,7 @@ def choose_rows(steps: Sequence[Step], hints: Mapping[str, int], lanes: int) -> 
         overhead = 0.15 / size**2 + (
             30 * len(kernels) + sums / 4 * (blocks >= 64)
         ) * blocks / size / max(1, work)
-        return -(-chunks // threads) * size * (1 + overhead + 0.03 * spilled + 0.001 * size)
+        return -(-chunks // threads) * size * (1 + overhead + 0.05 * spilled + 0.001 * size)
 
     size = min((n for n in (1, 2, 3, 4, 6, 8, 12, 16, 32, 64) if n <= blocks), key=cost)
     most_groups = min(64, max(4, 1 << max(0, 20 - sums.bit_length())))

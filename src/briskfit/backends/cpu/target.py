@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from dataclasses import dataclass
 
 import llvmlite.binding as llvm
@@ -16,6 +17,8 @@ class Target:
     cpu: str
     #: LLVM's feature string, such as "+avx2,+fma".
     features: str
+    #: The cores to plan for. It is the machine's count, whatever a process or a call may use.
+    cores: int = 2
 
     @property
     def is_x86(self) -> bool:
@@ -65,6 +68,10 @@ def _llvm_target(triple: str) -> llvm.Target:
 
 @functools.cache
 def host() -> Target:
+    cores = min(16, max(2, os.cpu_count() or 1))
     return Target(
-        llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+        llvm.get_process_triple(),
+        llvm.get_host_cpu_name(),
+        llvm.get_host_cpu_features().flatten(),
+        cores,
     )

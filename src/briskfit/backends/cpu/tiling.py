@@ -6,7 +6,6 @@ The model is that of a core with two vector units and two load ports. It only ha
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,6 +20,8 @@ from briskfit.lowering.maths import FORMULAS
 _LATENCY = 4
 #: Cycles an element, to move it by a gather or scatter instruction, and by a transposing copy.
 _SCATTERED, TRANSPOSED = 1.5, 0.2
+#: For operands of up to so many bytes, the cycles that it takes to bring in a cache line.
+_LINE_CYCLES = ((24_000, 0.0), (500_000, 2.0), (math.inf, 4.0))
 #: More addresses than this, at distances unknown when compiling, would not fit the registers.
 _MOST_POINTERS = 8
 
@@ -43,7 +44,7 @@ class Schedule:
 
 
 @functools.lru_cache(maxsize=4096)
-def lane_stride(offset: Integer, variable: Atom, lanes: int) -> Integer | None:
+def lane_stride(offset: Integer, variable: Atom, lanes: int) -> int | None:
     """How far apart neighbouring lanes lie: 0 for one element, 1 for a vector, else `None`."""
     lane = integers.variable("lane", lanes)
     block = integers.variable("block", integers.ceil_divide(variable.extent, lanes))
@@ -68,6 +69,8 @@ class Tiler:
     registers: int
     #: The typical extent of each variable in one call of the kernel.
     sizes: Mapping[Atom, int]
+    #: Whether the reduction runs over the batch, so that its operands stream through the caches.
+    streams: bool
     #: The cycles that a copy along an axis would add to that call, or `None` if there can be none.
     copy_cost: Callable[[Access, int], float | None]
 
@@ -79,7 +82,7 @@ class Tiler:
         schedules = [each for vector in candidates for each in self._schedules(vector)]
         return min(schedules, key=lambda schedule: schedule.cycles)
 
-    def _stride(self, place: Access, vector: Atom | None, lanes: int) -> Integer | None:
+    def _stride(self, place: Access, vector: Atom | None, lanes: int) -> int | None:
         if vector is None:
             return 0
         if PICKED in place.indices and vector in self._picking_variables:
@@ -117,7 +120,7 @@ class Tiler:
             yield Schedule(plain.cycles + extra, vector, lanes, plain.tile, copies=copies)
 
     def _transposing(
-        self, vector: Atom, lanes: int, strides: Mapping[Access, Integer | None]
+        self, vector: Atom, lanes: int, strides: Mapping[Access, int | None]
     ) -> Iterator[Schedule]:
         target = self.kernel.stores[0].target
         for across in self.kernel.variables:
@@ -133,7 +136,7 @@ class Tiler:
         return max(1, -(-self.sizes[variable] // (lanes if variable == vector else 1)))
 
     def _tiled(
-        self, vector: Atom | None, lanes: int, strides: Mapping[Access, Integer | None]
+        self, vector: Atom | None, lanes: int, strides: Mapping[Access, int | None]
     ) -> Schedule:
         kernel, reduction = self.kernel, self.kernel.reduction
         units = {
@@ -156,6 +159,8 @@ class Tiler:
         loads = {place: moving(place) for place in loads_in(kernel.terms)}
         uses = {place: integers.leaves(*place.indices) for place in loads}
 
+        misses = [self._misses(x) for x in loads if self.streams and strides[x] == 1]
+
         def cycles(tile: Mapping[Atom, int]) -> float:
             points = math.prod(tile.values())
             counts = {x: math.prod(n for v, n in tile.items() if v in uses[x]) for x in loads}
@@ -163,7 +168,9 @@ class Tiler:
             if points > 1 and (points + held + 1 > self.registers or points * work > 32):
                 return math.inf
             fetching = sum(loads[place] * count for place, count in counts.items())
-            step = max(points * work / 2, fetching, _LATENCY) + 0.1 * fetching + 0.3
+            missing = sum(cost * math.prod(tile.get(x, 1) for x in new) for cost, new in misses)
+            step = max(points * work / 2, fetching, missing, _LATENCY)
+            step += 0.1 * (fetching + missing) + 0.3
             passes = math.prod(-(-units[x] // tile.get(x, 1)) for x in kernel.variables)
             scattered = sum(n for v, n in tile.items() if self._needs_pointers(v, n, vector, units))
             if scattered > _MOST_POINTERS:
@@ -173,20 +180,50 @@ class Tiler:
         tile = min(self._tiles(vector, units, uses), key=cycles)
         return Schedule(cycles(tile), vector, lanes, {v: n for v, n in tile.items() if n > 1})
 
+    def _misses(self, place: Access) -> tuple[float, list[Atom]]:
+        """Cycles to fetch a line of an operand, and the variables that lead to other lines.
+
+        A variable that only shifts a sliding window finds the lines that its neighbour fetched.
+        """
+        own = [
+            x
+            for x in self.kernel.variables
+            if x in integers.leaves(*place.indices) and x not in self._sliding(place)
+        ]
+        assert self.kernel.reduction
+        swept = [x for x in self.kernel.reduction.variables if x in integers.leaves(*place.indices)]
+        size = place.buffer.dtype.itemsize * math.prod(self.sizes[x] for x in own + swept)
+        return next(cost for limit, cost in _LINE_CYCLES if size <= limit), own
+
+    def _sliding(self, place: Access) -> set[Atom]:
+        """The variables of the output that are added to one of the reduction, in some index."""
+        found: set[Atom] = set()
+        for index in place.indices:
+            plain = {
+                atoms[0]
+                for atoms in integers.terms_of(index)
+                if len(atoms) == 1 and atoms[0].kind == "variable"
+            }
+            if not plain <= set(self.kernel.variables):
+                found |= plain
+        return found
+
     def _tiles(
         self, vector: Atom | None, units: Mapping[Atom, int], uses: Mapping[Access, frozenset[Atom]]
     ) -> Iterator[dict[Atom, int]]:
         """Tiles over the vector variable and, of those that the same loads use, the most apt."""
         assert self.kernel.reduction
         guarded = integers.leaves(*self.kernel.reduction.guards)
+        windows = set[Atom]().union(*map(self._sliding, uses)) if self.streams else set()
         kinds: dict[object, Atom] = {}
         for variable in self.kernel.variables:
-            kind = variable == vector or tuple(variable in each for each in uses.values())
+            apart = variable == vector or variable in windows
+            kind = variable if apart else tuple(variable in each for each in uses.values())
             if units[variable] > 1 and (variable not in guarded or variable == vector):
                 rival = kinds.get(kind)
                 if rival is None or min(units[variable], 4) >= min(units[rival], 4):
                     kinds[kind] = variable
-        chosen = list(kinds.values())[-3:]
+        chosen = list(kinds.values())[-4:]
         factors = [
             [
                 n
@@ -195,9 +232,10 @@ class Tiler:
             ]
             for x in chosen
         ]
-        for sizes in itertools.product(*factors):
-            if math.prod(sizes) < self.registers:
-                yield dict(zip(chosen, sizes, strict=True))
+        tiles: list[tuple[int, ...]] = [()]
+        for options in factors:
+            tiles = [(*x, n) for x in tiles for n in options if math.prod(x) * n < self.registers]
+        return (dict(zip(chosen, sizes, strict=True)) for sizes in tiles)
 
     def _needs_pointers(
         self, variable: Atom, factor: int, vector: Atom | None, units: Mapping[Atom, int]
