@@ -85,7 +85,8 @@ class _Driver:
         return self.code.advance(self.frame, "i64", int(number))
 
     def word(self, number: int, type: Type = WORD) -> Value:
-        return self.code.read(self.slot(number), type)
+        """A word of the frame. It is always there to read, so the load goes to the entry."""
+        return self.code.pure(f"load {type}, {self.slot(number)}", type, [])
 
     def define(self, symbol: Integer, value: Value) -> None:
         (atom,) = integers.leaves(symbol)

@@ -11,6 +11,7 @@ def optimise(source: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
     """The emitters vectorise, unroll and hoist by themselves, so LLVM has only to tidy up."""
     # A context of its own frees the module's types and constants with it.
     module = llvm.parse_assembly(source, llvm.create_context())
+    module.verify()  # On invalid IR, this raises where the passes would crash.
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
