@@ -211,13 +211,18 @@ class Bodies:
         )
 
     def prefetch(
-        self, place: Access, point: Point, picked: Sequence[Node] = (), ahead: Integer = 0
+        self,
+        place: Access,
+        point: Point,
+        picked: Sequence[Node] = (),
+        ahead: Integer = 0,
+        written: bool = False,
     ) -> None:
         """Start fetching the line at `ahead` bytes past an element. No address can fault."""
         pointer = self._locate(place, picked, point).pointer
         if pointer.type.lanes == 1:
-            # For reading, into the second cache, as data.
-            options = [constant(number, Type("i32")) for number in (0, 2, 1)]
+            # The flags: whether it will be written, for the second cache, as data.
+            options = [constant(number, Type("i32")) for number in (written, 2, 1)]
             operands = [self.index.address(pointer, "i8", ahead), *options]
             self.code.effect(self.code.call_text("prefetch.p0", VOID, operands))
 

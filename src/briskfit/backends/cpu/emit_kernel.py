@@ -37,6 +37,8 @@ _UNROLLED = 24
 _UNROLLED_EPILOGUE = 130
 #: Of a longer row, the processor's own prefetcher finds the rest.
 _PREFETCHED_BYTES = 4096
+#: The part of a core's own cache that one operand of a product may take.
+_BLOCK_BYTES = 530_000
 #: Weights of more bytes than this go in the outer loop, where they are read only once.
 _CACHED_BYTES = 200_000
 
@@ -164,26 +166,48 @@ class _Emitter:
     def tiles(self) -> Iterator[dict[Atom, Integer]]:
         """Loop over the tiles, and yield the first unit of each variable."""
         axes = [self.axes[variable] for variable in self._order()]
+        counts: list[Integer] = [axis.tiles for axis in axes]
+        firsts: list[Integer] = [0] * len(axes)
         numbers: list[Integer] = []
         with ExitStack() as loops:
+            if size := self._cache_block(axes):
+                firsts[1] = size * loops.enter_context(
+                    self.loop(integers.ceil_divide(counts[1], size))
+                )
+                counts[1] = integers.minimum(counts[1] - firsts[1], size)
             if self.sharing is Sharing.RANGES:
-                # Enough outer loops to share out evenly run as one.
-                depth, most = 1, len(axes) - (self.kernel.reduction is None)
-                while (
-                    depth < most
-                    and self.plan.rows.typical(integers.product(x.tiles for x in axes[:depth])) < 64
-                ):
-                    depth += 1
-                counts = [axis.tiles for axis in axes[:depth]]
-                total = integers.product(counts)
-                start, stop = (self.index.value(total * (THREAD + i) // THREADS) for i in (0, 1))
-                flat = self.index.bind("n", total, loops.enter_context(self.code.loop(stop, start)))
-                for number, count in zip(kernels.split_index(flat, counts), counts, strict=True):
-                    numbers.append(
-                        0 if count == 1 else self.index.bind("n", count, self.index.value(number))
-                    )
-            numbers += [loops.enter_context(self.loop(axis.tiles)) for axis in axes[len(numbers) :]]
-            yield {axis.variable: n * axis.tile for axis, n in zip(axes, numbers, strict=True)}
+                numbers = loops.enter_context(self._own_range(counts))
+            numbers += [loops.enter_context(self.loop(count)) for count in counts[len(numbers) :]]
+            corner = {}
+            for axis, first, number in zip(axes, firsts, numbers, strict=True):
+                if first + number != 0:
+                    number = self.index.bind("n", axis.tiles, self.index.value(first + number))
+                corner[axis.variable] = number * axis.tile
+            yield corner
+
+    @contextmanager
+    def _own_range(self, counts: Sequence[Integer]) -> Iterator[list[Integer]]:
+        """Run this thread's share of as many outer loops as it takes to divide the work evenly."""
+        depth, most = 1, len(counts) - (self.kernel.reduction is None)
+        while depth < most and self.plan.rows.typical(integers.product(counts[:depth])) < 64:
+            depth += 1
+        total = integers.product(counts[:depth])
+        start, stop = (self.index.value(total * (THREAD + i) // THREADS) for i in (0, 1))
+        with self.code.loop(stop, start) as counter:
+            yield kernels.split_index(self.index.bind("n", total, counter), counts[:depth])
+
+    def _cache_block(self, axes: Sequence[_Axis]) -> int:
+        """How many tiles of the inner loop fit the cache, if not all of them do; else 0."""
+        reduction, typical = self.kernel.reduction, self.plan.rows.typical
+        if reduction is None or len(axes) != 2:
+            return 0
+        inner = axes[1]
+        terms = math.prod(typical(self.axes[x].count) for x in reduction.variables)
+        each = max(1, terms * inner.tile * inner.lanes * reduction.term.dtype.itemsize)
+        blocks = -(-typical(inner.tiles) * each // _BLOCK_BYTES)
+        size = -(-typical(inner.tiles) // max(1, blocks))
+        # Each block reads the other operand again, which a narrow one would not repay.
+        return size if blocks > 1 and size * inner.tile * inner.lanes >= 48 else 0
 
     def prefetch_rows(self) -> None:
         """Shuffled rows come from anywhere in memory, so ask now for those that are needed next."""
@@ -199,7 +223,7 @@ class _Emitter:
             direct = indices[0] == kernels.PICKED and integers.leaves(*order.indices) & set(
                 self.axes
             ) == {row}
-            if not (inputs and direct and isinstance(stride, int)):
+            if not (inputs and direct and isinstance(stride, int) and stride >= 8):
                 continue
             distance = rows.chunk if rows.chunks > rows.cores else row.extent
             later = [integers.substitute(x, {row: row.value + distance}) for x in order.indices]
@@ -281,6 +305,12 @@ class _Emitter:
             for _ in points
             if kind == "argmax"
         ]
+        for place in kernels.loads_in(self.kernel.epilogue):
+            if self._is_distant(place):
+                for units in points:
+                    self.bodies.prefetch(
+                        place, self.point(units), written=place.buffer in self.kernel.writes
+                    )
         self._terms(self._term_order(variables), points, {}, guards, masked=False)
         totals = [cell.get() for cell in self.totals]
         if self.schedule.vector in variables:
@@ -288,6 +318,11 @@ class _Emitter:
         winners = [cell.get() for cell in self.winners]
         results = {kernels.reduced(term.dtype): totals, kernels.WINNER: winners}
         self._finish(corner, points, {x: results[x] for x in results if x in self.kernel.epilogue})
+
+    def _is_distant(self, place: kernels.Access) -> bool:
+        """Whether a weight is too large to stay in the core's own cache between steps."""
+        size = self.plan.layouts[place.buffer].size * place.buffer.dtype.itemsize
+        return place.buffer.role is Role.STATE and self.plan.rows.typical(size) > _BLOCK_BYTES
 
     def _term_order(self, variables: Sequence[Atom]) -> list[Atom]:
         assert self.kernel.reduction
@@ -355,6 +390,16 @@ class _Emitter:
     ) -> None:
         assert self.kernel.reduction
         code, (kind, variables, term, all_guards) = self.code, self.kernel.reduction
+        for place in filter(self._is_distant, kernels.loads_in(self.kernel.terms)):
+            layout = self.plan.layouts[place.buffer]
+            if (
+                layout.axis is not None
+                and place.indices[layout.axis] in [x.value for x in self.kernel.variables]
+                and self.schedule.vector == self.row
+            ):
+                # While one panel serves every tile of rows, the next one is on its way.
+                panel = layout.strides[layout.axis] * place.buffer.dtype.itemsize
+                self.bodies.prefetch(place, self.point({**points[0], **units}), ahead=panel)
         for number, corner in enumerate(points):
             point = self.point({**corner, **units})
             point.assumed = frozenset(all_guards) - frozenset(guards)

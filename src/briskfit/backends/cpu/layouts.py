@@ -83,6 +83,16 @@ def panels(shape: Shape, axis: int | None, lanes: int, inner: int | None = None)
     return arrange(shape, [axis, *others], axis, fitted_lanes(shape[axis], lanes))
 
 
+def staggered(layout: Layout, itemsize: int) -> Layout:
+    """Move panels apart whose distance is so round that they would fight for the same cache sets."""
+    stride = None if layout.axis is None else layout.strides[layout.axis]
+    if not isinstance(stride, int) or stride * itemsize % 4096 or not stride:
+        return layout
+    wider = stride + (4160 if stride * itemsize >= 32768 else 64) // itemsize
+    strides = tuple(wider if axis == layout.axis else x for axis, x in enumerate(layout.strides))
+    return layout._replace(strides=strides, size=layout.size // stride * wider)
+
+
 def of_state(shape: Shape, lanes: int) -> Layout:
     """It depends on the shape alone, so that every program can share a tensor as it lies."""
     return panels(shape, last_long_axis(shape), lanes)

@@ -60,6 +60,7 @@ class _Layouts(dict[Buffer, Layout]):
             layout = layouts.dense(buffer.shape)
         elif axis is not None:
             layout = layouts.panels(buffer.shape, axis, self.rows.lanes)
+            layout = layouts.staggered(layout, buffer.dtype.itemsize)
         else:
             layout = layouts.padded(buffer.shape, self.rows.lanes)
         return self.setdefault(buffer, layout)
@@ -276,6 +277,7 @@ class _Planner:
                 ]
                 origin = tuple(CHUNK * rows.chunk * (i == axis) for i in range(len(shape)))
                 new = layouts.panels(tuple(shape), old.axis, rows.lanes, inner=axis)
+                new = layouts.staggered(new, buffer.dtype.itemsize)
                 self.layouts[buffer] = new._replace(origin=origin)
                 scratch.add(buffer)
         return scratch

@@ -10,7 +10,7 @@ from briskfit.backends.cpu.tiling import operations
 from briskfit.graph import integers
 from briskfit.graph.integers import Integer
 from briskfit.graph.program import ROWS
-from briskfit.lowering.kernels import Kernel, Loop, Role, Step, kernels_in
+from briskfit.lowering.kernels import Kernel, Loop, Role, Step, kernels_in, loads_in
 from briskfit.lowering.phases import row_variable
 
 #: Given to a kernel that works on a chunk: which chunk, how many rows it has, its group, and how
@@ -96,17 +96,25 @@ def choose_rows(steps: Sequence[Step], hints: Mapping[str, int], lanes: int, cor
         for kernel in kernels
         if kernel.reduction and row_variable(kernel, rows.extent) in kernel.reduction.variables
     )
+    weights = {
+        x.buffer for k in kernels for x in loads_in(k.terms) if rows.extent not in x.buffer.shape
+    }
+    weight_bytes = sum(rows.typical(integers.product(b.shape)) * b.dtype.itemsize for b in weights)
+    # What each chunk costs, whatever its size: calls, partial sums, and weights from a far cache.
+    fixed = (
+        30 * len(kernels)
+        + sums / 4 * (blocks >= 64)
+        + weight_bytes / 12 * (weight_bytes > _CHUNK_BYTES)
+    )
     threads = max(1, min(cores, int(work // (4 * CYCLES_PER_BARRIER))))
 
     def cost(size: int) -> float:
         """The time on the busier thread, for chunks of `size` vectors."""
         chunks = -(-blocks // size)
         spilled = max(0.0, math.log2(max(1.0, size * lanes * row_bytes) / _CHUNK_BYTES))
-        # Narrow chunks make poor register tiles, and pay more often for calls and partial sums.
-        overhead = 0.15 / size**2 + (
-            30 * len(kernels) + sums / 4 * (blocks >= 64)
-        ) * blocks / size / max(1, work)
-        return -(-chunks // threads) * size * (1 + overhead + 0.05 * spilled + 0.001 * size)
+        # Narrow chunks make poor register tiles.
+        overhead = 0.15 / size**2 + fixed * blocks / size / max(1, work)
+        return -(-chunks // threads) * size * (1 + overhead + 0.04 * spilled + 0.001 * size)
 
     size = min((n for n in (1, 2, 3, 4, 6, 8, 12, 16, 32, 64) if n <= blocks), key=cost)
     most_groups = min(64, max(4, 1 << max(0, 20 - sums.bit_length())))

@@ -21,7 +21,7 @@ _LATENCY = 4
 #: Cycles an element, to move it by a gather or scatter instruction, and by a transposing copy.
 _SCATTERED, TRANSPOSED = 1.5, 0.2
 #: For operands of up to so many bytes, the cycles that it takes to bring in a cache line.
-_LINE_CYCLES = ((24_000, 0.0), (500_000, 2.0), (math.inf, 4.0))
+_LINE_CYCLES = ((24_000, 0.0), (530_000, 2.0), (math.inf, 5.0))
 #: More addresses than this, at distances unknown when compiling, would not fit the registers.
 _MOST_POINTERS = 8
 
@@ -159,7 +159,7 @@ class Tiler:
         loads = {place: moving(place) for place in loads_in(kernel.terms)}
         uses = {place: integers.leaves(*place.indices) for place in loads}
 
-        misses = [self._misses(x) for x in loads if self.streams and strides[x] == 1]
+        misses = [self._misses(x) for x in loads if strides[x] == 1]
 
         def cycles(tile: Mapping[Atom, int]) -> float:
             points = math.prod(tile.values())
@@ -192,7 +192,9 @@ class Tiler:
         ]
         assert self.kernel.reduction
         swept = [x for x in self.kernel.reduction.variables if x in integers.leaves(*place.indices)]
-        size = place.buffer.dtype.itemsize * math.prod(self.sizes[x] for x in own + swept)
+        size = place.buffer.dtype.itemsize * math.prod(self.sizes[x] for x in swept)
+        # Otherwise the loops are blocked for the cache, as far as the length of the sum allows.
+        size *= math.prod(self.sizes[x] for x in own) if self.streams else 48
         return next(cost for limit, cost in _LINE_CYCLES if size <= limit), own
 
     def _sliding(self, place: Access) -> set[Atom]:

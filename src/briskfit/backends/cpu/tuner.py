@@ -21,6 +21,8 @@ class Tuner:
         self._best_pace = 0.0
         self._due: dict[int, float] = {}
         self._seconds = self._work = 0.0
+        #: The count of the last window. The first on a new one wakes threads and fills caches.
+        self._warm = 0
 
     @property
     def on_trial(self) -> bool:
@@ -36,13 +38,16 @@ class Tuner:
 
     def _judge(self, seconds: float, pace: float) -> None:
         self._clock += seconds
+        if self._warm != self.threads and not pace > 4 * self._best_pace > 0:
+            self._warm = self.threads
+            return
         if self.threads == self._best:
             if pace > 3 * self._best_pace > 0:  # Something else has taken a core.
                 self._due[self._best // 2] = self._clock
             self._best_pace = pace
         else:
             loser = self._best if pace < self._best_pace else self.threads
-            lost = seconds * abs(pace - self._best_pace) / pace
+            lost = 2 * seconds * abs(pace - self._best_pace) / pace
             wait = min(_LONGEST_WAIT, max(_SHORTEST_WAIT, _PATIENCE * lost))
             if loser == self._best:
                 # One slow window may have been chance, so the old choice gets an early return.
