@@ -130,6 +130,11 @@ def check_values(
             )
 
 
+def check_labels(array: Values, name: str, classes: int) -> None:
+    wanted = f"labels must be whole numbers from 0 to {classes - 1}, one for each class"
+    check_values(array, name, wanted, 0, classes - 1, whole=True)
+
+
 def map_rows(function: Callable[[Values], Values], array: Values, dtype: Any) -> Values:
     """One value for each row, found a chunk at a time."""
     result = np.empty(len(array), dtype)

@@ -10,7 +10,7 @@ import numpy as np
 from briskfit.backends.protocol import Values
 from briskfit.errors import ArgumentError, DataError, ShapeError
 from briskfit.graph.nodes import DType
-from briskfit.nn.arrays import as_array, as_nest, check_values, same_but_for_last_axis
+from briskfit.nn.arrays import as_array, as_nest, check_labels, check_values, same_but_for_last_axis
 from briskfit.nn.objective import Head, by_name
 from briskfit.nn.symbolic import OpenShape, Symbolic
 
@@ -120,8 +120,7 @@ def fit_targets(array: Values, head: Head, output: Symbolic, name: str, dtype: D
             array = fitted
     classes = shape[-1] or 0
     if "labels" in kinds and classes > 1:
-        text = f"labels must be whole numbers from 0 to {classes - 1}, one for each output unit"
-        check_values(array, name, text, 0, classes - 1, whole=True)
+        check_labels(array, name, classes)
     elif "binary" in kinds:
         check_values(array, name, "binary targets must lie from 0 to 1", -1e-6, 1 + 1e-6)
     elif "one_hot" in kinds:

@@ -35,7 +35,7 @@ def _inputs_of(forward: Pass, layer: Layer) -> dict[Node, Values]:
     values |= {node: np.array(read(), node.dtype) for node, read in forward.settings.items()}
     for recording in forward.recordings:
         values.update(zip(recording.captures, recording.values, strict=True))
-    return values | {KEY: np.array(key_of(layer._seed), KEY.dtype)}
+    return values | {KEY: np.array(key_of(layer._random_seed), KEY.dtype)}
 
 
 def _placeholders(nest: Any, values: dict[Node, Values], dtype: str | None = None) -> Any:

@@ -11,7 +11,7 @@ from briskfit.errors import ArgumentError, ShapeError
 from briskfit.graph.tracer import Array, is_traced
 from briskfit.nn import analysis
 from briskfit.nn.activations import below_maximum, log_softmax, softmax
-from briskfit.nn.arrays import same_but_for_last_axis
+from briskfit.nn.arrays import check_labels, same_but_for_last_axis
 from briskfit.nn.symbolic import open_shape
 
 #: How near to 0 and 1 Keras's formulas let a probability come.
@@ -27,6 +27,8 @@ def paired(y_true: Any, y_pred: Any, sparse: bool = False) -> tuple[Array, Array
     if not same_but_for_last_axis(y_true.shape, shape):
         shapes = [open_shape(x) if is_traced(x) else x.shape for x in (y_true, y_pred)]
         raise ShapeError("Targets of shape {} do not fit predictions of shape {}.".format(*shapes))
+    if sparse and not is_traced(y_true):
+        check_labels(np.atleast_1d(y_true), "y_true", y_pred.shape[-1])
     return y_true.reshape(shape).astype(np.int32 if sparse else y_pred.dtype), y_pred
 
 
@@ -129,6 +131,10 @@ def _class_logits(y_pred: Array, from_logits: bool | None) -> Array | None:
     return y_pred if are_logits(y_pred, from_logits) else analysis.before_softmax(y_pred)
 
 
+def _log_shares(y_pred: Array) -> Array:
+    return np.log(_clipped(y_pred / np.sum(y_pred, -1, keepdims=True)))
+
+
 def categorical_crossentropy(
     y_true: Array, y_pred: Array, from_logits: bool | None = None, label_smoothing: float = 0.0
 ) -> Array:
@@ -138,16 +144,13 @@ def categorical_crossentropy(
         y_true = y_true * (1 - label_smoothing) + label_smoothing / y_pred.shape[-1]
     logits = _class_logits(y_pred, from_logits)
     if logits is None:
-        return -np.sum(y_true * np.log(_clipped(y_pred / np.sum(y_pred, -1, keepdims=True))), -1)
+        return -np.sum(y_true * _log_shares(y_pred), -1)
     return -np.sum(y_true * log_softmax(logits), -1)
 
 
 def at_labels(values: Array, labels: Array) -> Array:
     """Each row's value at its label. A comparison vectorises where a gather would not."""
-    classes = values.shape[-1]
-    if not is_traced(labels) and not ((labels >= 0) & (labels < classes)).all():
-        raise ArgumentError(f"Labels must be whole numbers from 0 to {classes - 1}.")
-    return np.sum(np.where(labels[..., None] == ops.arange(classes), values, 0), -1)
+    return np.sum(np.where(labels[..., None] == ops.arange(values.shape[-1]), values, 0), -1)
 
 
 def sparse_categorical_crossentropy(
@@ -157,6 +160,6 @@ def sparse_categorical_crossentropy(
     labels, y_pred = paired(y_true, y_pred, sparse=True)
     logits = _class_logits(y_pred, from_logits)
     if logits is None:
-        logits = np.log(_clipped(y_pred))
+        return -at_labels(_log_shares(y_pred), labels)
     shifted = below_maximum(logits)
     return np.log(np.sum(np.exp(shifted), -1)) - at_labels(shifted, labels)

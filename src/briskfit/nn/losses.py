@@ -167,7 +167,7 @@ _ERRORS: dict[str, type[FunctionLoss]] = {
     "mape": MeanAbsolutePercentageError,
     "msle": MeanSquaredLogarithmicError,
 }
-_OTHERS = (Huber, Poisson, Quantile, *_Crossentropy.__subclasses__())
+_OTHERS: list[type[FunctionLoss]] = [Huber, Poisson, Quantile, *_Crossentropy.__subclasses__()]
 NAMES = _ERRORS | {snake_case(kind.__name__): kind for kind in (*_ERRORS.values(), *_OTHERS)}
 
 

@@ -3,138 +3,40 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from briskfit.backends import get_backend
 from briskfit.backends.protocol import Values
-from briskfit.errors import ArgumentError, ArgumentTypeError, StateError
-from briskfit.nn import classes, datasets, optimizers, programs
+from briskfit.errors import ArgumentError, ArgumentTypeError
+from briskfit.nn import classes, programs
 from briskfit.nn.arguments import one_of, real, reject, whole
-from briskfit.nn.arrays import as_array, by_columns, check_values
 from briskfit.nn.datasets import Dataset
-from briskfit.nn.objective import Head, Objective
 from briskfit.nn.plans import Counter, Logs
-from briskfit.nn.predictor import Predictor
 from briskfit.nn.progress import Display, History, Watcher
 from briskfit.nn.seeds import key_of
+from briskfit.nn.supervised import Supervised
 
 # Streams of random numbers that come from the model's seed. Its weights take stream 0.
 _SHUFFLING, _SPLITTING = 1, 2
 
 
-class Model(Predictor):
+class Model(Supervised):
     """Layers from symbolic `inputs` to `outputs`, or a subclass with a `call` of its own.
 
     `seed` fixes the first weights, the shuffling and dropout. `dtype` is "float32" or "float64".
     """
 
     def __init__(self, inputs: Any = None, outputs: Any = None, **options: Any) -> None:
-        self._optimizer: optimizers.Optimizer | None = None
-        self._objective: Objective | None = None
-        self._matched: tuple[Any, list[Head]] = (None, [])
         self._history: History | None = None
         #: How many epochs the model has ever trained for. Each has its own order of rows.
         self._epochs = 0
         super().__init__(inputs, outputs, **options)
 
-    def compile(
-        self,
-        optimizer: Any = "rmsprop",
-        loss: Any = None,
-        loss_weights: Any = None,
-        metrics: Any = None,
-        weighted_metrics: Any = None,
-        *,
-        device: str = "cpu",
-        threads: int | None = None,
-        **options: Any,
-    ) -> Self:
-        """Choose how to train. Native code is made later, when the data's shape and type are known.
-
-        With several outputs, `loss`, `loss_weights` and the metrics may be lists or dicts. Only
-        `weighted_metrics` use sample weights. `threads` is an upper limit, and changes no result.
-        """
-        reject("compile", options)
-        get_backend(device)
-        limit = None if threads is None else whole("threads", threads)
-        objective = Objective(loss, loss_weights, metrics, weighted_metrics)
-        if self._outputs is not None:
-            objective.heads(self.output_names)
-        self._optimizer, self._objective = optimizers.get(optimizer), objective
-        self._device_name, self._threads, self._matched = device, limit, (None, [])
-        self._revise()
-        return self
-
-    @property
-    def optimizer(self) -> optimizers.Optimizer:
-        if self._optimizer is None:
-            raise StateError('Call compile first, as in model.compile("adam", "mse").')
-        return self._optimizer
-
     @property
     def history(self) -> History | None:
         """What the last `fit` recorded, even if it was interrupted."""
         return self._history
-
-    def _watched(self) -> list[Any]:
-        return [*super()._watched(), *(self._objective.parts if self._objective else ())]
-
-    @property
-    def _heads(self) -> list[Head]:
-        if self._objective is not None and self._matched[0] is not self._outputs:
-            self._matched = (self._outputs, self._objective.heads(self.output_names))
-        return self._matched[1]
-
-    def _dataset(self, x: Any, y: Any, sample_weight: Any, remember: bool = False) -> Dataset:
-        """The data, matched to the model, with every shape and value checked."""
-        _ = self.optimizer  # It raises if the model is not compiled.
-        inputs, dtype = self._named_inputs(x, remember), np.dtype(self.dtype)
-        heads, outputs = self._heads, self.outputs
-        names, ranks = [head.name for head in heads], [max(1, outputs[0].ndim - 1)]
-        if not isinstance(sample_weight, list | tuple | dict):
-            sample_weight = dict.fromkeys(names, sample_weight)
-        everything, targets, weights = dict(inputs), [], []
-        for head, output, target, weight in zip(
-            heads,
-            outputs,
-            datasets.per_name(y, names, ranks, "y"),
-            datasets.per_name(sample_weight, names, [1], "sample_weight"),
-            strict=True,
-        ):
-            label = datasets.label("y", head.name, len(names))
-            if not head.targets:
-                target = weight = None
-            elif target is None:
-                raise ArgumentError(f"{label} is missing: the loss or a metric needs targets.")
-            else:
-                everything[label] = as_array(self._in_fitted_order(target, label, remember), label)
-                datasets.check_rows(everything)
-                target = datasets.fit_targets(everything[label], head, output, label, dtype)
-            if weight is not None:
-                label = datasets.label("sample_weight", head.name, len(names))
-                everything[label] = weight = as_array(weight, label)
-                datasets.check_rows(everything)
-                check_values(weight, label, "weights must be finite and not negative", 0, 3e38)
-            targets.append(target)
-            weights.append(weight)
-        for (label, array), wanted in zip(inputs.items(), self._sockets[1], strict=True):
-            datasets.check_numbers(array, label, dtype, whole=wanted.dtype.kind in "iu")
-        return Dataset(list(inputs.values()), targets, weights)
-
-    def _in_fitted_order(self, target: Any, label: str, remember: bool) -> Any:
-        """A frame of targets with its columns as they first came, if they are the same ones."""
-        if not hasattr(target, "columns"):
-            return target
-        columns = list(target.columns)
-        known = self._columns.setdefault(label, columns) if remember else self._columns.get(label)
-        return by_columns(target, known, label) if known and set(known) == set(columns) else target
-
-    def _weighted(self, data: Dataset, class_weight: Any) -> Dataset:
-        if class_weight is None:
-            return data
-        return classes.weigh_classes(data, self.outputs[0], class_weight, np.dtype(self.dtype))
 
     def _train(self, data: Dataset, order: Values, batch_size: int, watch: Watcher | None) -> Logs:
         optimizer, rows = self.optimizer, len(order)
@@ -142,7 +44,7 @@ class Model(Predictor):
         loop, arguments = self._plan(
             ("train", typical, data.signature, optimizer.structure()),
             lambda device: programs.training(device, self, self._heads, optimizer, data, typical),
-            key_of(self._seed),
+            key_of(self._random_seed),
         )
         return loop.run([*data.arrays, order, *arguments], rows, batch_size, optimizer, watch)
 
@@ -151,7 +53,7 @@ class Model(Predictor):
         loop, arguments = self._plan(
             ("evaluate", typical, data.signature, len(order)),
             lambda device: programs.evaluation(device, self, self._heads, data, typical),
-            key_of(self._seed),
+            key_of(self._random_seed),
         )
         arrays = [*data.arrays, *order, *arguments]
         return loop.run(arrays, data.rows, batch_size, Counter(), watch)
@@ -160,7 +62,7 @@ class Model(Predictor):
         self,
         x: Any,
         y: Any = None,
-        *,
+        *unnamed: Any,
         batch_size: int | None = None,
         epochs: int = 1,
         verbose: Any = "auto",
@@ -177,9 +79,11 @@ class Model(Predictor):
     ) -> History:
         """Train from `initial_epoch` up to `epochs`, in batches of 32 rows by default.
 
-        `validation_data` is (x, y) or (x, y, sample_weight). `validation_split` holds out that
-        share instead: the last rows, or with `validation_shuffle`, random ones from each class.
+        `validation_data` is (x, y) or (x, y, sample_weight). Without it, `validation_split` holds
+        out that share: the last rows, or with `validation_shuffle`, random ones from each class.
         """
+        if unnamed:
+            raise ArgumentTypeError("Give fit's arguments after y by name: fit(x, y, epochs=3).")
         reject("fit", options)
         display, batch_size = Display(verbose), _batch_size(batch_size)
         held_batch = _batch_size(validation_batch_size, batch_size)
@@ -195,7 +99,7 @@ class Model(Predictor):
             order = np.arange(data.rows, dtype=np.int32) if data.chosen is None else data.chosen
             if shuffle and steps > 1:
                 order = order if data.chosen is None else order.copy()
-                np.random.default_rng((self._seed, _SHUFFLING, self._epochs)).shuffle(order)
+                np.random.default_rng((self._random_seed, _SHUFFLING, self._epochs)).shuffle(order)
             self._epochs += 1
             title = f"Epoch {epoch + 1}/{epochs}"
             with display.stage(title) as watch:
@@ -213,19 +117,20 @@ class Model(Predictor):
     ) -> tuple[Dataset, Dataset | None]:
         """The data to train on, and any to validate on."""
         share = real("validation_split", share or 0.0, 0, 1)
-        if share and given is not None:
-            raise ArgumentError("Pass validation_data or validation_split, not both.")
-        if share:
-            generator = np.random.default_rng((self._seed, _SPLITTING)) if shuffled else None
+        if share and given is None:
+            generator = np.random.default_rng((self._random_seed, _SPLITTING)) if shuffled else None
             return classes.split(data, self._heads, self.outputs, share, generator)
         if shuffled:
-            raise ArgumentError("validation_shuffle needs a validation_split.")
+            raise ArgumentError(
+                "validation_shuffle needs a validation_split, and no validation_data."
+            )
         if given is None:
             return data, None
         if not isinstance(given, tuple | list) or not 1 <= len(given) <= 3:
             raise ArgumentTypeError("validation_data must be (x, y) or (x, y, sample_weight).")
+        x, y, sample_weight = [*given, None, None][:3]
         try:
-            return data, self._dataset(*[*given, None, None][:3])
+            return data, self._dataset(x, y, sample_weight)
         except ValueError as error:
             error.args = (f"In validation_data: {error}",)
             raise
@@ -285,7 +190,7 @@ class Model(Predictor):
         plan, arguments = self._plan(
             ("gradients", data.signature, *options),
             lambda device: programs.differentiation(device, self, self._heads, data, *options),
-            key_of(self._seed, self.optimizer.iterations),
+            key_of(self._random_seed, self.optimizer.iterations),
         )
         return plan.executable.call(*data.arrays, *arguments)
 

@@ -8,9 +8,9 @@ from typing import Any
 from briskfit.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from briskfit.graph import trees
 from briskfit.graph.tracer import Array
-from briskfit.nn.arguments import one_of
+from briskfit.nn.arguments import one_of, reject
 from briskfit.nn.layers.base import Layer
-from briskfit.nn.layers.core import Input, InputLayer, checked_format
+from briskfit.nn.layers.core import Input, InputLayer
 from briskfit.nn.objective import by_name, unique
 from briskfit.nn.seeds import optional_seed
 from briskfit.nn.summary import summarise
@@ -28,23 +28,17 @@ class Network(Layer):
         outputs: Any = None,
         *,
         seed: int | None = None,
-        data_format: str | None = None,
         **options: Any,
     ) -> None:
         super().__init__(**options)
         self._given_seed = optional_seed(seed)
-        self._seed = self._seed if self._given_seed is None else self._given_seed
-        self._data_format = checked_format(data_format)
+        self._random_seed = self._random_seed if self._given_seed is None else self._given_seed
         self._inputs: Any = None
         self._outputs: Any = None
         self._layers: list[Layer] = []
         #: `None` in a subclass, whose `call` is Python code.
         self._calls: list[Call] | None = None
         if inputs is not None or outputs is not None:
-            if data_format is not None:
-                raise ArgumentError(
-                    "These layers are built already, so give data_format to each of them."
-                )
             self._wire(inputs, outputs)
 
     def _wire(self, inputs: Any, outputs: Any) -> None:
@@ -180,8 +174,9 @@ class Network(Layer):
     def output_shape(self) -> Any:
         return trees.map_leaves(lambda value: value.shape, self.output)
 
-    def summary(self, *, print_fn: Callable[[str], Any] | None = None) -> None:
+    def summary(self, *, print_fn: Callable[[str], Any] | None = None, **options: Any) -> None:
         """Print each layer's output shape and number of weights."""
+        reject("summary", options)
         (print_fn or print)(summarise(self, self._uses()))
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from briskfit.backends.protocol import Backend, Values
 from briskfit.errors import DivergenceError
 from briskfit.graph import primitives
+from briskfit.graph.integers import static
 from briskfit.graph.nodes import Node, Op, replace
 from briskfit.graph.program import Program
 from briskfit.nn.forward import KEY, Pass
@@ -137,7 +138,7 @@ class Loop(Plan):
         self.reports = reports
         #: The rows in a step, if they are not the caller's to choose.
         self._own_batch = None if fixed_batch else rows
-        size = sum(math.prod(node.shape) for node in outputs)  # type: ignore[arg-type]
+        size = sum(math.prod(static(node.shape)) for node in outputs)
         self._most_steps = max(1, _SLICE_VALUES // size)
         self._rows_per_slice = 0.0
 

@@ -41,7 +41,8 @@ class Predictor(Network):
     """The part of a model that needs no `compile`."""
 
     def __init__(self, inputs: Any = None, outputs: Any = None, **options: Any) -> None:
-        self._device_name, self._threads = "cpu", None
+        self._device_name = "cpu"
+        self._threads: int | None = None
         self._plans: dict[Hashable, Any] = {}
         #: For the shape and type of an array, the native function that is all of `predict`.
         self._shortcuts: dict[Hashable, Callable[..., list[Values]]] = {}
@@ -151,7 +152,7 @@ class Predictor(Network):
         plan, arguments = self._plan(
             (*options, *[(array.shape[1:], array.dtype) for array in arrays]),
             lambda device: Prediction(device, self, arrays, *options),
-            key_of(self._seed, self._random_calls),
+            key_of(self._random_seed, self._random_calls),
         )
         native = plan.executable.call
         if plan.depends_on_batches and batch_size is not None:
@@ -178,7 +179,9 @@ def _first_shapes(x: Any) -> Any:
     if isinstance(x, dict):
         return {name: shape(value) for name, value in x.items()}
     several = isinstance(x, list | tuple) and x and min(np.ndim(each) for each in x) > 1
-    return [shape(each) for each in x] if several else shape(x)
+    if several and len(x) > 1:
+        return [shape(each) for each in x]
+    return shape(x[0] if several else x)
 
 
 def _in_batches(

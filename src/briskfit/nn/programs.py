@@ -16,7 +16,7 @@ from briskfit.graph.program import ROWS
 from briskfit.graph.tracer import Array, node_of, trace
 from briskfit.nn.analysis import couples_rows, products_per_row
 from briskfit.nn.datasets import Dataset
-from briskfit.nn.forward import Pass
+from briskfit.nn.forward import Pass, is_builtin
 from briskfit.nn.network import Network
 from briskfit.nn.objective import Head, Scored, score
 from briskfit.nn.optimizers import Optimizer
@@ -104,7 +104,9 @@ def training(
         # A weight that the loss does not depend on is left alone, by weight decay too.
         weights = [weight for weight, slope in zip(trainable, found, strict=True) if slope]
         slots = [optimizer.slots(weight) for weight in weights]
-        results = optimizer.update(
+        # A user's rule may read Python numbers, which only a recording keeps up with.
+        results = (forward.apply if is_builtin(optimizer.rule) else forward.record)(
+            optimizer.update,
             [weight.value for weight in weights],
             [trace(slope) for slope in found if slope],
             [[slot.value for slot in group] for group in slots],

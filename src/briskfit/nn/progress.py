@@ -12,8 +12,12 @@ import numpy as np
 
 from briskfit.nn.arguments import one_of
 from briskfit.nn.plans import Logs
+from briskfit.nn.plots import plot_curves
 
 Watcher = Callable[[float, Callable[[], Logs]], None]
+
+#: Seconds before a pass gets a bar. Drawing one would cost a shorter pass more than its work.
+_PATIENCE = 0.1
 
 
 class History:
@@ -23,11 +27,18 @@ class History:
         self.params = params
         self.epoch: list[int] = []
         self.history: dict[str, list[Any]] = {}
+        #: The epochs of each name's values, since validation may skip some.
+        self._recorded_in: dict[str, list[int]] = {}
 
     def record(self, epoch: int, logs: Logs) -> None:
         self.epoch.append(epoch)
         for name, value in logs.items():
             self.history.setdefault(name, []).append(value)
+            self._recorded_in.setdefault(name, []).append(epoch)
+
+    def plot(self, path: Any = None) -> Any:
+        """Draw the curves with matplotlib, save them to `path` if given, and return the figure."""
+        return plot_curves(self._recorded_in, self.history, path)
 
 
 def check_verbose(verbose: Any) -> int:
@@ -65,7 +76,7 @@ class Display:
 
     def _draw(self, title: str, share: float, logs: Callable[[], Logs]) -> None:
         if self._bar is None:
-            if share == 1 or time.perf_counter() - self._began < 0.1:
+            if share == 1 or time.perf_counter() - self._began < _PATIENCE:
                 return
             from rich import progress
 

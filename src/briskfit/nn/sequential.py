@@ -19,8 +19,11 @@ class Sequential(Model):
     `data_format` is the layout for every layer that was not given one.
     """
 
-    def __init__(self, layers: Iterable[Any] | None = None, **options: Any) -> None:
+    def __init__(
+        self, layers: Iterable[Any] | None = None, *, data_format: str | None = None, **options: Any
+    ) -> None:
         super().__init__(**options)
+        self.data_format = data_format
         self._chain: list[Layer] = []
         #: What enters the chain, and then what leaves each layer; empty until the model is built.
         self._values: list[Any] = []
@@ -49,7 +52,9 @@ class Sequential(Model):
         if any(layer.name == other.name and layer is not other for other in self._chain):
             raise ArgumentError(f"Layers need distinct names, but {layer.name!r} is repeated.")
         for member in layer._family():
-            member._data_format = member._data_format or self._data_format
+            if not member.built:
+                member._data_format = member._data_format or self._data_format
+                member._float_width = member._float_width or self._float_width
         if not (self._chain or self._values) and layer._declared_shape is not None:
             self._values = [Input(layer._declared_shape)]
         if self._values:

@@ -10,7 +10,7 @@ import numpy as np
 from briskfit.backends.protocol import Values
 from briskfit.errors import DataError, ShapeError
 from briskfit.nn.arguments import one_of, whole
-from briskfit.nn.arrays import as_array, check_values
+from briskfit.nn.arrays import as_array, check_labels
 
 
 def to_categorical(x: Any, num_classes: int | None = None) -> Values:
@@ -19,8 +19,7 @@ def to_categorical(x: Any, num_classes: int | None = None) -> Values:
     if labels.ndim > 1 and labels.shape[-1] == 1:
         labels = labels[..., 0]
     limit = 2**31 if num_classes is None else whole("num_classes", num_classes)
-    wanted = "labels must be whole numbers from 0" + (f" to {limit - 1}" if num_classes else "")
-    check_values(np.atleast_1d(labels), "x", wanted, 0, limit - 1, whole=True)
+    check_labels(np.atleast_1d(labels), "x", limit)
     if num_classes is None and not labels.size:
         raise DataError("x has no labels to count the classes from. Pass num_classes.")
     return (labels[..., None] == np.arange(num_classes or int(labels.max()) + 1)).astype(float)

@@ -10,6 +10,7 @@ from briskfit.backends.protocol import Backend, Tensor, Values
 from briskfit.errors import DataError, ShapeError
 from briskfit.graph import primitives, trees
 from briskfit.graph.nodes import DType, Node
+from briskfit.graph.refusals import refuse
 from briskfit.graph.tracer import (
     Array,
     ArrayTracer,
@@ -17,7 +18,6 @@ from briskfit.graph.tracer import (
     context,
     current,
     node_of,
-    refuse,
     trace,
 )
 from briskfit.nn import initializers

@@ -2,33 +2,28 @@
 
 from __future__ import annotations
 
-import collections
 import contextvars
 import functools
 import inspect
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from briskfit.backends.protocol import Values
-from briskfit.errors import ArgumentError, ShapeError, StateError
+from briskfit.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from briskfit.graph import primitives, trees
-from briskfit.graph.nodes import FLOAT32, DType
 from briskfit.graph.tracer import Array, Tracer, node_of, trace
 from briskfit.nn import eager, regularizers
-from briskfit.nn.arguments import float_width, reject, snake_case, whole
+from briskfit.nn.arguments import one_of, reject
 from briskfit.nn.forward import Pass, active, is_builtin
-from briskfit.nn.revisions import Revised
+from briskfit.nn.layers.holder import Holder
 from briskfit.nn.seeds import fresh_seed
 from briskfit.nn.symbolic import Call, Symbolic, open_shape, stand_in
-from briskfit.nn.weights import Weight, holds_tracer
-
-_names_given: collections.Counter[str] = collections.Counter()
+from briskfit.nn.weights import holds_tracer
 
 
-class Layer(Revised):
+class Layer(Holder):
     """Subclass it: make weights in `build` with `add_weight`, and write `call` in NumPy.
 
     Layers held in attributes, alone or in lists and dicts, are part of the layer. `call` is given
@@ -48,7 +43,7 @@ class Layer(Revised):
                 contextvars.Context().run(build, self, *arguments, **options)
                 self.built = True
 
-            cls.build = build_once  # type: ignore[method-assign, assignment]
+            cls.build = build_once  # type: ignore[method-assign]
 
     def __init__(
         self,
@@ -63,23 +58,13 @@ class Layer(Revised):
         **options: Any,
     ) -> None:
         reject(type(self).__name__, options)
-        if name is None:
-            stem = snake_case(type(self).__name__)
-            name = f"{stem}_{_names_given[stem]}" if _names_given[stem] else stem
-            _names_given[stem] += 1
-        self.name, self.built = name, False
+        super().__init__(name, trainable, dtype)
         self.activity_regularizer = regularizers.get(activity_regularizer)
         self.autocast = self.autocast if autocast is None else autocast
-        self._trainable = bool(trainable)
         self._declared_shape = input_shape if input_dim is None else (input_dim,)
-        #: `None` until this layer, or a model that holds it, asks for a float width.
-        self._width: DType | None = None if dtype is None else float_width(dtype)
         self._data_format: str | None = None
-        self._parameters: list[Weight] = []
-        self._statistics: list[Weight] = []
-        self._own_width: set[Weight] = set()
         self._first_call: Call | None = None
-        self._seed, self._random_calls = fresh_seed(), 0
+        self._random_seed, self._random_calls = fresh_seed(), 0
         self._takes_training = "training" in inspect.signature(self.call).parameters
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -89,42 +74,13 @@ class Layer(Revised):
         else:
             object.__setattr__(self, name, value)
 
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.name}>"
-
     def build(self, input_shape: Any) -> None:
         """Make the weights for inputs of this shape, whose first entry, the batch, is `None`."""
         self.built = True
 
     def call(self, inputs: Array) -> Array:
         """The layer's maths."""
-        raise NotImplementedError(f"{type(self).__name__} must define call(self, inputs).")
-
-    def add_weight(
-        self,
-        shape: Sequence[int] = (),
-        initializer: Any = "glorot_uniform",
-        dtype: Any = None,
-        trainable: bool = True,
-        regularizer: Any = None,
-        name: str | None = None,
-        **options: Any,
-    ) -> Weight:
-        """Make a weight. Without a `dtype` it has the model's float width."""
-        reject("add_weight", options)
-        name = f"{self.name}/{name or 'weight'}"
-        if None in shape:
-            raise ShapeError(f"{name} would have shape {shape}. Give that axis a size in Input.")
-        sizes = tuple(whole(f"Each size of {name}", size, 0) for size in shape)
-        kind = np.dtype(self.dtype if dtype is None else dtype)
-        trainable = trainable and kind.kind == "f"
-        penalty = regularizers.get(regularizer)
-        weight = Weight(sizes, initializer, kind, name, trainable and self.trainable, penalty)
-        (self._parameters if trainable else self._statistics).append(weight)
-        if dtype is not None:
-            self._own_width.add(weight)
-        self._revise()
-        return weight
+        raise ArgumentTypeError(f"{type(self).__name__} must define call(self, inputs).")
 
     def add_loss(self, loss: Array) -> None:
         """Inside `call`, add the sum of `loss` to what training minimises."""
@@ -135,6 +91,8 @@ class Layer(Revised):
 
     def __call__(self, inputs: Any, *arguments: Any, **options: Any) -> Any:
         """Apply the layer to plain arrays, traced ones, or the symbolic ones from `Input`."""
+        if "built" not in vars(self):
+            raise StateError(f"{type(self).__name__}.__init__ must call super().__init__() first.")
         given = trees.leaves((inputs, arguments, options))
         if any(isinstance(value, Symbolic) for value in given):
             return self._connect(inputs, arguments, options)
@@ -168,6 +126,8 @@ class Layer(Revised):
                 self.trainable = False  # It now has parts that it lacked before.
         outer, wanted = forward.training, options.pop("training", None)
         forward.training = outer if wanted is None else bool(wanted)
+        if is_builtin(self.call):
+            reject(self.name, options)
         if self._takes_training:
             options["training"] = forward.training
         outputs = forward.apply(self.call, inputs, *arguments, **options)
@@ -199,36 +159,6 @@ class Layer(Revised):
         self._first_call = self._first_call or call
         return trees.map_leaves(lambda value: value, call.outputs)
 
-    def _parts(self) -> list[Layer]:
-        """The layers that this one holds directly."""
-        held = trees.leaves(list(vars(self).values()))
-        return list(dict.fromkeys(value for value in held if isinstance(value, Layer)))
-
-    def _family(self) -> list[Layer]:
-        """This layer and all those inside it, each once, depth first."""
-        found: dict[Layer, None] = {}
-        stack = [self]
-        while stack:
-            layer = stack.pop()
-            if layer not in found:
-                found[layer] = None
-                stack.extend(reversed(layer._parts()))
-        return list(found)
-
-    def _share_settings(self) -> None:
-        """Give the whole family the float width that any of its members asked for."""
-        family = self._family()
-        asked = {layer._width: layer.name for layer in family if layer._width is not None}
-        if len(asked) > 1:
-            listed = " and ".join(f"{name} is {width}" for width, name in asked.items())
-            raise ArgumentError(f"A model has one float width, but {listed}. Set dtype only once.")
-        for width in asked:
-            for layer in family:
-                layer._width = width
-                for weight in layer._parameters + layer._statistics:
-                    if weight not in layer._own_width:
-                        weight.convert(width)
-
     def _one_array(self, inputs: Any, least_rank: int = 0) -> None:
         """Check that `inputs`, an array or its shape, is one array with that many axes."""
         shape = inputs.shape if isinstance(inputs, Tracer | np.ndarray) else inputs
@@ -243,67 +173,17 @@ class Layer(Revised):
             )
 
     @property
-    def dtype(self) -> str:
-        """The float width in which the layer computes."""
-        return (FLOAT32 if self._width is None else self._width).name
-
-    @property
     def data_format(self) -> str:
         """Where the channels are: as this layer was told, or else as its model was."""
         return self._data_format or "channels_last"
 
+    @data_format.setter
+    def data_format(self, value: str | None) -> None:
+        self._data_format = one_of("data_format", value, "channels_last", "channels_first", None)
+
     @property
     def channel_axis(self) -> int:
         return 1 if self.data_format == "channels_first" else -1
-
-    @property
-    def trainable(self) -> bool:
-        """Whether training changes the weights. Setting it takes effect at once, on all parts."""
-        return self._trainable
-
-    @trainable.setter
-    def trainable(self, value: bool) -> None:
-        for layer in self._family():
-            layer._trainable = bool(value)
-            layer._revise()
-            for weight in layer._parameters:
-                weight.trainable = bool(value)
-
-    @property
-    def weights(self) -> list[Weight]:
-        """Every weight, in Keras's order."""
-        return [w for layer in self._family() for w in layer._parameters + layer._statistics]
-
-    @property
-    def trainable_weights(self) -> list[Weight]:
-        return [weight for weight in self.weights if weight.trainable]
-
-    @property
-    def non_trainable_weights(self) -> list[Weight]:
-        return [weight for weight in self.weights if not weight.trainable]
-
-    variables = weights
-    trainable_variables = trainable_weights
-
-    def get_weights(self) -> list[Values]:
-        """Copies of the weights' values."""
-        return [weight.numpy() for weight in self.weights]
-
-    def set_weights(self, weights: Sequence[Any]) -> None:
-        """Overwrite every weight, or none if any of the arrays does not fit."""
-        own = self.weights
-        if len(weights) != len(own):
-            hint = "" if self.built else " It is not built: give it an Input, or call build first."
-            raise ShapeError(f"{self.name} has {len(own)} weights, got {len(weights)}.{hint}")
-        arrays = [weight.checked(values) for weight, values in zip(own, weights, strict=True)]
-        for weight, array in zip(own, arrays, strict=True):
-            weight.assign(array)
-
-    def count_params(self) -> int:
-        """How many numbers the weights hold."""
-        if not self.built:
-            raise StateError(f"{self.name} is not built. Give it an Input, or call build first.")
-        return sum(math.prod(weight.shape) for weight in self.weights)
 
     def compute_output_shape(self, input_shape: Any) -> Any:
         """The shape of the output for one input of this shape. It builds the layer."""

@@ -12,7 +12,7 @@ import numpy as np
 from briskfit.errors import ArgumentError, ArgumentTypeError, ShapeError
 from briskfit.graph.tracer import Array
 from briskfit.nn import initializers, regularizers
-from briskfit.nn.arguments import one_of, whole
+from briskfit.nn.arguments import whole
 from briskfit.nn.forward import apply
 from briskfit.nn.layers.activation import Activation
 from briskfit.nn.layers.base import Layer
@@ -109,17 +109,13 @@ class Flatten(Layer):
 
     def __init__(self, data_format: str | None = None, **options: Any) -> None:
         super().__init__(**options)
-        self._data_format = checked_format(data_format)
+        self.data_format = data_format
 
     def call(self, inputs: Array) -> Array:
         self._one_array(inputs, 1)
         if self.data_format == "channels_first" and inputs.ndim > 2:
             inputs = np.moveaxis(inputs, 1, -1)
         return inputs.reshape(inputs.shape[0], math.prod(inputs.shape[1:]))
-
-
-def checked_format(data_format: str | None) -> str | None:
-    return one_of("data_format", data_format, "channels_last", "channels_first", None)
 
 
 class Reshape(Layer):

@@ -70,6 +70,8 @@ class Average(Add):
 class Concatenate(_Merge):
     """Join along `axis`, which by default is that of the channels."""
 
+    autocast = False
+
     def __init__(self, axis: int | None = None, **options: Any) -> None:
         super().__init__(**options)
         self.axis = axis

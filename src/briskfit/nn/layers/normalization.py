@@ -138,7 +138,7 @@ class Normalization(_AlongAxes):
         return (inputs - mean).astype(width) * (1 / deviation).astype(width)
 
 
-class _Affine(_AlongAxes):
+class Affine(_AlongAxes):
     """Standardises, then multiplies by a learnt `gamma` and adds a learnt `beta`."""
 
     def __init__(
@@ -176,7 +176,7 @@ class _Affine(_AlongAxes):
         return centred * factor if self.beta is None else centred * factor + self._spread(self.beta)
 
 
-class LayerNormalization(_Affine):
+class LayerNormalization(Affine):
     """Standardise each row over `axis`."""
 
     def __init__(
@@ -195,7 +195,7 @@ class LayerNormalization(_Affine):
         return self._scaled(centred, np.mean(np.square(centred), self._axes, keepdims=True))
 
 
-class BatchNormalization(_Affine):
+class BatchNormalization(Affine):
     """Standardise each channel: over the batch in training, and else by moving averages.
 
     A frozen layer always uses the averages, and leaves them as they are.

@@ -61,7 +61,7 @@ class _Confusion(Metric):
 class _Count(_Confusion):
     cell: int
 
-    def from_counts(self, *counts: Values) -> Any:  # type: ignore[override]
+    def from_counts(self, *counts: Values) -> Any:
         return counts[self.cell]
 
 

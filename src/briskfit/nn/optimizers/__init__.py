@@ -10,6 +10,8 @@ from briskfit.nn.optimizers.base import Optimizer
 from briskfit.nn.optimizers.full_batch import Quickprop, RProp
 from briskfit.nn.optimizers.stochastic import SGD, Adagrad, Adam, AdamW, RMSprop
 
+__all__ = ["SGD", "Adagrad", "Adam", "AdamW", "Optimizer", "Quickprop", "RMSprop", "RProp", "get"]
+
 _NAMES: dict[str, type[Optimizer]] = {
     kind.__name__.lower(): kind for kind in (SGD, Adam, AdamW, RMSprop, Adagrad, RProp, Quickprop)
 }

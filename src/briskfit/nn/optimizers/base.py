@@ -50,6 +50,7 @@ class Optimizer:
         self.clipvalue, self.clipnorm, self.global_clipnorm = map(given.get, limits)
         self.weight_decay = None if weight_decay is None else real("weight_decay", weight_decay, 0)
         self.name = name or type(self).__name__.lower()
+        self._rate: Any
         self.learning_rate = learning_rate
         #: How many steps have been taken.
         self.iterations = 0

@@ -78,7 +78,7 @@ class Adam(Optimizer):
         def update(gradient: Array, mean: Array, square: Array, *peak: Array) -> tuple[Array, ...]:
             mean = mean + share_1 * (gradient - mean)
             square = square + share_2 * (gradient * gradient - square)
-            squares = (square, np.maximum(*peak, square)) if peak else (square,)
+            squares = (square, np.maximum(peak[0], square)) if peak else (square,)
             return rate * mean / (np.sqrt(squares[-1]) + epsilon), mean, *squares
 
         return update

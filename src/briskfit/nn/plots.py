@@ -1,0 +1,59 @@
+"""A picture of the curves that `fit` recorded."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from briskfit.errors import ArgumentError, DependencyError, StateError
+
+_COLUMNS = 3
+
+
+def plot_curves(
+    epochs: Mapping[str, Sequence[int]], curves: Mapping[str, Sequence[Any]], path: Any
+) -> Any:
+    """A matplotlib figure with a panel for each measure, saved to `path` unless that is `None`.
+
+    `epochs` has, counted from 0, the epoch of each of a curve's values.
+    """
+    try:
+        # A figure made without pyplot needs no display, and leaves the user's own figures alone.
+        from matplotlib.figure import Figure
+        from matplotlib.ticker import MaxNLocator
+    except ImportError as error:
+        raise DependencyError(
+            'Plotting needs matplotlib. Install it with: pip install "briskfit[plot]"'
+        ) from error
+    if not curves:
+        raise StateError("There is nothing to plot, as no epoch has finished. Train for longer.")
+    measures = list(dict.fromkeys(name.removeprefix("val_") for name in curves))
+    columns, rows = min(len(measures), _COLUMNS), math.ceil(len(measures) / _COLUMNS)
+    figure = Figure(figsize=(4.5 * columns, 3.5 * rows), layout="constrained")
+    for index, measure in enumerate(measures):
+        panel = figure.add_subplot(rows, columns, index + 1, xlabel="epoch", title=measure)
+        for label, name in (("training", measure), ("validation", f"val_{measure}")):
+            if name in curves:
+                # A metric with a value for each class or threshold is shown by their mean.
+                values = [np.mean(value) for value in curves[name]]
+                marker = "o" if len(values) <= 30 else None
+                panel.plot(np.add(epochs[name], 1), values, marker=marker, label=label)
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        panel.grid(alpha=0.3)
+        panel.legend()
+    if path is not None:
+        _save(figure, path)
+    return figure
+
+
+def _save(figure: Any, path: Any) -> None:
+    formats = figure.canvas.get_supported_filetypes()
+    if os.path.splitext(path)[1][1:].lower() not in formats:
+        raise ArgumentError(
+            f"The picture's name must end in one of {', '.join(formats)}; got {str(path)!r}."
+        )
+    figure.savefig(path)
