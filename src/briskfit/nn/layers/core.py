@@ -12,7 +12,7 @@ import numpy as np
 from briskfit.errors import ArgumentError, ArgumentTypeError, ShapeError
 from briskfit.graph.tracer import Array
 from briskfit.nn import initializers, regularizers
-from briskfit.nn.arguments import whole
+from briskfit.nn.arguments import one_of, whole
 from briskfit.nn.forward import apply
 from briskfit.nn.layers.activation import Activation
 from briskfit.nn.layers.base import Layer
@@ -116,6 +116,10 @@ class Flatten(Layer):
         if self.data_format == "channels_first" and inputs.ndim > 2:
             inputs = np.moveaxis(inputs, 1, -1)
         return inputs.reshape(inputs.shape[0], math.prod(inputs.shape[1:]))
+
+
+def checked_format(data_format: str | None) -> str | None:
+    return one_of("data_format", data_format, "channels_last", "channels_first", None)
 
 
 class Reshape(Layer):
