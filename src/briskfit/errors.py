@@ -33,6 +33,10 @@ class StateError(BriskfitError, RuntimeError):
     """A call made too early, such as `fit` before `compile`."""
 
 
+class DependencyError(BriskfitError, ImportError):
+    """An optional package that is needed but not installed."""
+
+
 class DeviceError(BriskfitError, RuntimeError):
     """A device that is missing or has failed."""
 

@@ -12,9 +12,11 @@ import numpy as np
 from briskfit.errors import ArgumentError, ShapeError
 from briskfit.graph import primitives, trees
 from briskfit.graph import scan as loops
+from briskfit.graph.convolution import conv, conv_transpose, depthwise_conv, separable_conv
 from briskfit.graph.evaluator import FUNCTIONS
 from briskfit.graph.nodes import UINT32, Op
 from briskfit.graph.numpy_indexing import take as _take
+from briskfit.graph.pooling import average_pool, avg_pool, max_pool
 from briskfit.graph.refusals import scope
 from briskfit.graph.tracer import (
     Array,
@@ -28,7 +30,23 @@ from briskfit.graph.tracer import (
     tracing,
 )
 
-__all__ = ["arange", "erf", "erfc", "random_bits", "scan", "sigmoid", "stop_gradient", "take"]
+__all__ = [
+    "arange",
+    "average_pool",
+    "avg_pool",
+    "conv",
+    "conv_transpose",
+    "depthwise_conv",
+    "erf",
+    "erfc",
+    "max_pool",
+    "random_bits",
+    "scan",
+    "separable_conv",
+    "sigmoid",
+    "stop_gradient",
+    "take",
+]
 
 
 def _floating(op: Op, x: Array) -> Array:

@@ -1,111 +1,26 @@
-"""Convolution and pooling of any rank, as windows that are contracted or reduced."""
+"""Convolution of any rank, as windows that are contracted with a kernel."""
 
 from __future__ import annotations
 
-import functools
-import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from briskfit.errors import ArgumentError, ShapeError
-from briskfit.graph import integers, primitives
-from briskfit.graph.evaluator import evaluate
+from briskfit.graph import primitives
 from briskfit.graph.integers import Integer
-from briskfit.graph.nodes import BOOL, FLOAT32, FLOAT64, Node, Op, Shape
+from briskfit.graph.nodes import Node
 from briskfit.graph.primitives import Labels, Window
-from briskfit.graph.tracer import Array, is_traced, promote, trace, tracing
-
-
-def per_axis(value: Any, rank: int, name: str, least: int = 1) -> tuple[int, ...]:
-    """One whole number for each spatial axis, from one for all or from a sequence."""
-    values = tuple(value) if np.iterable(value) else (value,) * rank
-    if len(values) != rank or not all(
-        isinstance(x, int | np.integer) and x >= least for x in values
-    ):
-        raise ArgumentError(
-            f"{name} must be a whole number of at least {least}, or {rank} of them; got {value!r}."
-        )
-    return tuple(map(int, values))
-
-
-class Axes(NamedTuple):
-    """Where the channels and the spatial axes are. The batch is always axis 0."""
-
-    channel: int
-    spatial: tuple[int, ...]
-
-
-def axes_of_format(data_format: str | None, rank: int) -> Axes:
-    if data_format not in (None, "channels_last", "channels_first"):
-        raise ArgumentError(
-            f'data_format must be "channels_last" or "channels_first", not {data_format!r}.'
-        )
-    if rank < 3:
-        raise ShapeError(f"Expected a batch axis, spatial axes and channels, but got {rank} axes.")
-    if data_format == "channels_first":
-        return Axes(1, tuple(range(2, rank)))
-    return Axes(rank - 1, tuple(range(1, rank - 1)))
-
-
-def _span(window: Window) -> int:
-    return window.dilation * (window.size - 1) + 1
-
-
-def _windows(axes: tuple[int, ...], sizes: Any, strides: Any, dilations: Any) -> list[Window]:
-    named = {"The window's size": sizes, "strides": strides, "dilation_rate": dilations}
-    columns = [per_axis(value, len(axes), name) for name, value in named.items()]
-    return [Window(*row) for row in zip(axes, *columns, strict=True)]
-
-
-def _slide(shape: Shape, windows: list[Window], padding: str) -> tuple[list[Window], list[Integer]]:
-    """The windows with their starts, and how many of each fit."""
-    if padding not in ("valid", "same", "causal") or (padding == "causal" and len(windows) > 1):
-        raise ArgumentError(
-            f'padding must be "valid", "same" or, in one dimension, "causal"; got {padding!r}.'
-        )
-    placed, counts = [], []
-    for window in windows:
-        size, span = shape[window.axis], _span(window)
-        count = integers.ceil_divide(size, window.stride)
-        before: Integer = span - 1
-        if padding == "same":  # The odd cell of padding goes last.
-            before = integers.maximum((count - 1) * window.stride + span - size, 0) // 2
-        elif padding == "valid":
-            if isinstance(size, int) and size < span:
-                raise ShapeError(
-                    f"A window that spans {span} does not fit axis {window.axis} of an input of "
-                    f'shape {shape}. Use a smaller window, or padding="same".'
-                )
-            before, count = 0, integers.maximum((size - span) // window.stride + 1, 0)
-        placed.append(window._replace(start=-before))
-        counts.append(count)
-    return placed, counts
-
-
-def _on_arrays(count: int) -> Callable[[Callable[..., Node]], Callable[..., Array]]:
-    """Let a function whose first `count` arguments are nodes take tracers, or plain arrays."""
-
-    def decorate(function: Callable[..., Node]) -> Callable[..., Array]:
-        names = function.__code__.co_varnames[:count]
-
-        @functools.wraps(function)
-        def apply(*arguments: Any, **options: Any) -> Array:
-            arrays = [*arguments[:count], *[options.pop(name) for name in names[len(arguments) :]]]
-            if is_traced(*arrays):
-                nodes = promote(arrays, floating=True)
-                with tracing():
-                    return trace(function(*nodes, *arguments[count:], **options))
-            arrays = [np.asarray(array) for array in arrays]
-            dtype = FLOAT32 if np.result_type(*arrays, FLOAT32) == FLOAT32 else FLOAT64
-            values = {primitives.placeholder(a.shape, dtype): a.astype(dtype) for a in arrays}
-            with tracing(dtype):
-                return evaluate([function(*values, *arguments[count:], **options)], values)[0]
-
-        return apply
-
-    return decorate
+from briskfit.graph.tracer import trace
+from briskfit.graph.windows import (
+    Axes,
+    axes_of_format,
+    checked_padding,
+    make_windows,
+    on_arrays,
+    per_axis,
+    slide,
+    span_of,
+)
 
 
 def _split_axis(node: Node, axis: int, groups: Integer) -> Node:
@@ -142,14 +57,15 @@ def _merge_groups(node: Node, axis: int) -> Node:
 def _check_kernel(
     inputs: Node, kernel: Node, axes: Axes, fits: Callable[[Any], bool], form: str
 ) -> None:
-    if kernel.rank != inputs.rank or 0 in kernel.shape or not fits(inputs.shape[axes.channel]):
+    channels = inputs.shape[axes.channel]
+    if kernel.rank != inputs.rank or 0 in (*kernel.shape, channels) or not fits(channels):
         raise ShapeError(
             f"An input of shape {inputs.shape}, with its channels on axis {axes.channel}, "
             f"needs a kernel of shape (*window, {form}); got {kernel.shape}."
         )
 
 
-@_on_arrays(2)
+@on_arrays(2)
 def conv(
     inputs: Node,
     kernel: Node,
@@ -162,17 +78,16 @@ def conv(
 
     The number of groups follows from the kernel's shape.
     """
-    axes = axes_of_format(data_format, inputs.rank)
-    *window, depth, filters = (1, 1, *kernel.shape)[-max(2, kernel.rank) :]
+    axes = axes_of_format(data_format, inputs.shape)
 
     def fits(channels: Integer) -> bool:
+        depth, filters = kernel.shape[-2:]
         return channels % depth == 0 and filters % (channels // depth) == 0
 
     _check_kernel(inputs, kernel, axes, fits, "channels / groups, a multiple of groups")
-    groups, labels = inputs.shape[axes.channel] // depth, _Labelling(axes)
-    windows, counts = _slide(
-        inputs.shape, _windows(axes.spatial, window, strides, dilation_rate), padding
-    )
+    groups, labels = inputs.shape[axes.channel] // kernel.shape[-2], _Labelling(axes)
+    windows = make_windows(axes, kernel.shape[:-2], strides, dilation_rate)
+    windows, counts = slide(inputs.shape, windows, checked_padding(padding, len(windows) == 1))
     windows = [w._replace(axis=axis) for w, axis in zip(windows, labels.spatial, strict=True)]
     cells = primitives.unfold(_split_axis(inputs, axes.channel, groups), windows, counts)
     sides = Labels(
@@ -184,7 +99,7 @@ def conv(
     return _merge_groups(grouped, axes.channel)
 
 
-@_on_arrays(2)
+@on_arrays(2)
 def depthwise_conv(
     inputs: Node,
     kernel: Node,
@@ -194,14 +109,14 @@ def depthwise_conv(
     dilation_rate: Any = 1,
 ) -> Node:
     """Filter each channel apart, with a kernel of shape (*window, channels, multiplier)."""
-    axes = axes_of_format(data_format, inputs.rank)
+    axes = axes_of_format(data_format, inputs.shape)
     _check_kernel(inputs, kernel, axes, lambda n: n == kernel.shape[-2], "channels, multiplier")
     *window, channels, multiplier = kernel.shape
     grouped = trace(primitives.reshape(kernel, (*window, 1, channels * multiplier)))
     return conv(trace(inputs), grouped, strides, padding, data_format, dilation_rate).node
 
 
-@_on_arrays(3)
+@on_arrays(3)
 def separable_conv(
     inputs: Node,
     depthwise_kernel: Node,
@@ -217,7 +132,26 @@ def separable_conv(
     return conv(filtered, trace(pointwise_kernel), data_format=data_format).node
 
 
-@_on_arrays(2)
+def checked_output_padding(value: Any, strides: Sequence[int]) -> tuple[int, ...] | None:
+    if value is None:
+        return None
+    extras = per_axis(value, len(strides), "output_padding", least=0)
+    if any(extra >= stride for extra, stride in zip(extras, strides, strict=True)):
+        raise ArgumentError(
+            f"output_padding must be less than strides, which are {tuple(strides)}; got {value!r}."
+        )
+    return extras
+
+
+def _last_cells(window: Window, padding: str, extra: int | None) -> int:
+    """A transposed convolution turns n positions into (n - 1) · stride plus this many."""
+    span = span_of(window)
+    if extra is None:
+        return window.stride if padding == "same" else max(span, window.stride)
+    return (span % 2 if padding == "same" else span) + extra
+
+
+@on_arrays(2)
 def conv_transpose(
     inputs: Node,
     kernel: Node,
@@ -228,29 +162,18 @@ def conv_transpose(
     dilation_rate: Any = 1,
 ) -> Node:
     """The transpose of `conv`, with a kernel of shape (*window, filters, channels)."""
-    axes = axes_of_format(data_format, inputs.rank)
+    axes = axes_of_format(data_format, inputs.shape)
     _check_kernel(inputs, kernel, axes, lambda n: n == kernel.shape[-1], "filters, channels")
-    if padding not in ("valid", "same"):
-        raise ArgumentError(f'padding must be "valid" or "same", not {padding!r}.')
-    labels, rank = _Labelling(axes), len(axes.spatial)
-    extras = (
-        [None] * rank
-        if output_padding is None
-        else per_axis(output_padding, rank, "output_padding", 0)
-    )
+    labels, padding = _Labelling(axes), checked_padding(padding)
+    given = make_windows(axes, kernel.shape[:-2], strides, dilation_rate)
+    extras = checked_output_padding(output_padding, [window.stride for window in given])
     windows, sizes = [], []
-    for window, extra in zip(
-        _windows(axes.spatial, kernel.shape[:-2], strides, dilation_rate), extras, strict=True
-    ):
-        span, stride = _span(window), window.stride
-        if extra is None:
-            cropped = max(span - stride, 0) // 2 if padding == "same" else 0
-            last = stride if padding == "same" else max(span, stride)
-        else:
-            cropped = span // 2 if padding == "same" else 0
-            last = span - 2 * cropped + extra
-        windows.append(window._replace(axis=window.axis + labels.first, start=-cropped))
-        sizes.append((inputs.shape[window.axis] - 1) * stride + last)
+    for index, window in enumerate(given):
+        last = _last_cells(window, padding, None if extras is None else extras[index])
+        # What `conv` would pad an array of the output's size with is cut off, the odd cell last.
+        cropped = max(span_of(window) - last, 0) // 2
+        windows.append(window._replace(axis=labels.spatial[index], start=-cropped))
+        sizes.append((inputs.shape[window.axis] - 1) * window.stride + last)
     sides = Labels(
         labels.image(labels.source),
         (*labels.cells, labels.target, labels.group, labels.source),
@@ -260,72 +183,3 @@ def conv_transpose(
     return _merge_groups(
         primitives.fold(primitives.contract(*operands, sides), windows, sizes), axes.channel
     )
-
-
-class _Pool(NamedTuple):
-    cells: Array
-    #: Which cells are not padding, or `None` if all are. It is the same in every row and channel.
-    inside: Array
-    axes: tuple[int, ...]
-
-
-def _pool(
-    inputs: Node, pool_size: Any, strides: Any, padding: str, data_format: str | None
-) -> _Pool:
-    spatial = axes_of_format(data_format, inputs.rank).spatial
-    strides = pool_size if strides is None else strides
-    windows, counts = _slide(inputs.shape, _windows(spatial, pool_size, strides, 1), padding)
-    padded = any(
-        not integers.is_nonnegative(claim)
-        for w, count in zip(windows, counts, strict=True)
-        for claim in (w.start, inputs.shape[w.axis] - w.start - (count - 1) * w.stride - w.size)
-    )
-    whole = primitives.full(
-        tuple(n if i in spatial else 1 for i, n in enumerate(inputs.shape)), True, BOOL
-    )
-    return _Pool(
-        trace(primitives.unfold(inputs, windows, counts)),
-        trace(primitives.unfold(whole, windows, counts)) if padded and padding != "valid" else None,
-        tuple(range(inputs.rank, inputs.rank + len(spatial))),
-    )
-
-
-@_on_arrays(1)
-def max_pool(
-    inputs: Node,
-    pool_size: Any,
-    strides: Any = None,
-    padding: str = "valid",
-    data_format: str | None = None,
-) -> Node:
-    """The largest value in each window. Its first occurrence takes the whole gradient."""
-    options = (pool_size, strides, padding, data_format)
-    spatial = axes_of_format(data_format, inputs.rank).spatial
-    if inputs.op in (Op.MAXIMUM, Op.ADD) and inputs.inputs[0].shape == inputs.shape:
-        # A bias and a ReLU keep the order within a window, so they can wait for the smaller array.
-        source, other = inputs.inputs
-        if all(((1,) * inputs.rank + other.shape)[axis - inputs.rank] == 1 for axis in spatial):
-            return primitives.elementwise(inputs.op, max_pool(trace(source), *options).node, other)
-    cells, inside, axes = _pool(inputs, *options)
-    if inside is None:
-        return np.max(cells, axes).node
-    # Padding must lose even against -inf, so the cells are ranked by a score that stays above it.
-    score = np.where(inside, np.maximum(cells, np.finfo(inputs.dtype).min), -math.inf)
-    winner = trace(primitives.reduce("argmax", score.node, axes))
-    window = cells.node.shape[inputs.rank :]
-    places = trace(primitives.reshape(primitives.iota(integers.product(window)), window))
-    return np.sum(np.where(winner[(..., *[None] * len(axes))] == places, cells, 0), axes).node
-
-
-@_on_arrays(1)
-def avg_pool(
-    inputs: Node,
-    pool_size: Any,
-    strides: Any = None,
-    padding: str = "valid",
-    data_format: str | None = None,
-) -> Node:
-    """The mean of each window. Padding is not counted."""
-    cells, inside, axes = _pool(inputs, pool_size, strides, padding, data_format)
-    count = math.prod(cells.shape[inputs.rank :]) if inside is None else np.sum(inside, axes)
-    return (np.sum(cells, axes) / count).node

@@ -10,7 +10,6 @@ from briskfit.errors import ArgumentError, ShapeError
 from briskfit.graph.tracer import Array
 from briskfit.graph.windows import Axes, axes_of_format
 from briskfit.nn.layers.base import Layer
-from briskfit.nn.layers.core import checked_format
 from briskfit.nn.symbolic import OpenShape, open_shape
 
 _AXIS_NAMES = {1: "steps", 2: "height, width", 3: "depth, height, width"}
@@ -24,7 +23,7 @@ class Spatial(Layer):
     def __init__(self, data_format: str | None = None, **options: Any) -> None:
         super().__init__(**options)
         with self._naming_errors():
-            self._data_format = checked_format(data_format)
+            self.data_format = data_format
 
     @contextmanager
     def _naming_errors(self) -> Iterator[None]:
