@@ -1,0 +1,115 @@
+"""The error of each maths function, in units in the last place, against wider arithmetic."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import special
+
+from briskfit import ops
+from briskfit.backends.cpu import CpuBackend
+from briskfit.graph import primitives
+from briskfit.graph.program import ROWS, Program
+from briskfit.graph.tracer import trace, tracing
+from cpu.steps import runnable_targets
+
+#: The function, its reference, the largest argument in float32 and float64, and the error allowed.
+#: NumPy's long double is the reference where it is wider; SciPy's own error is in erf's allowance.
+FUNCTIONS = {
+    "exp": (np.exp, np.exp, (86, 700), 1.5),
+    "expm1": (np.expm1, np.expm1, (88, 709), 2.5),
+    "log": (np.log, np.log, (1e38, 1e308), 1.5),
+    "log1p": (np.log1p, np.log1p, (1e38, 1e308), 2),
+    "sin": (np.sin, np.sin, (1e6, 1e14), 3),
+    "cos": (np.cos, np.cos, (1e6, 1e14), 3),
+    "arctan": (np.arctan, np.arctan, (1e38, 1e308), 3),
+    "tanh": (np.tanh, np.tanh, (1e38, 1e308), 4),
+    "sigmoid": (ops.sigmoid, lambda x: 1 / (1 + np.exp(-x)), (86, 700), 3),
+    "erf": (ops.erf, lambda x: special.erf(x.astype(float)), (1e38, 1e308), 5),
+    "erfc": (ops.erfc, lambda x: np.vectorize(math.erfc)(x.astype(float)), (9, 26), 10),
+    "floor": (np.floor, np.floor, (1e38, 1e308), 0),
+}
+SPECIAL = [
+    0.0,
+    -0.0,
+    1.0,
+    -1.0,
+    0.5,
+    2.0,
+    -2.0,
+    3.0,
+    -3.0,
+    1000.0,
+    -1000.0,
+    np.inf,
+    -np.inf,
+    np.nan,
+]
+
+
+@pytest.fixture(
+    scope="module", params=[("host", "f4"), ("host", "f8"), ("sse2", "f4"), ("sse2", "f8")], ids=str
+)
+def compiled(request):
+    """Every function at once. SSE2 has no fused multiply-add, which the formulas must not need."""
+    targets, dtype = runnable_targets(), np.dtype(request.param[1])
+    x, y = (primitives.placeholder((ROWS,), dtype) for _ in range(2))
+    with tracing(dtype):
+        results = [entry[0](trace(x)) for entry in FUNCTIONS.values()] + [trace(x) ** trace(y)]
+    backend = CpuBackend(targets.get(request.param[0], targets["host"]))
+    call = backend.compile(Program([x, y], [result.node for result in results])).call
+    return dtype, lambda x, y=None: dict(
+        zip([*FUNCTIONS, "power"], call(x, x if y is None else y), strict=True)
+    )
+
+
+def errors(actual, exact):
+    return np.abs(actual - exact) / np.spacing(np.abs(exact).astype(actual.dtype))
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_error_is_within_the_stated_bound(name, compiled):
+    (dtype, call), (_, reference, limits, bound) = compiled, FUNCTIONS[name]
+    random, limit = np.random.default_rng(0), limits[dtype.itemsize == 8]
+    sizes = np.exp(random.uniform(np.log(1e-30), np.log(limit), 60_000))
+    x = np.concatenate([sizes, -sizes, random.uniform(-1, 1, 60_000) * min(limit, 9)]).astype(dtype)
+    with np.errstate(all="ignore"):
+        exact = reference(x.astype(np.longdouble))
+    defined = np.isfinite(exact)
+    actual = call(x)[name]
+    reference_error = np.finfo(np.longdouble).eps / np.finfo(dtype).eps
+    assert errors(actual[defined], exact[defined]).max() <= bound + 2 * reference_error
+    np.testing.assert_array_equal(actual[~defined], exact[~defined])
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_special_values(name, compiled):
+    dtype, call = compiled
+    x = np.array(SPECIAL, dtype)
+    with np.errstate(all="ignore"):
+        expected = FUNCTIONS[name][1](x.astype(float)).astype(dtype)
+    np.testing.assert_allclose(call(x)[name], expected, rtol=12 * np.finfo(dtype).eps)
+
+
+def test_power_loses_digits_only_as_its_result_grows(compiled):
+    dtype, call = compiled
+    random = np.random.default_rng(0)
+    x, y = (
+        np.exp(random.uniform(-8, 8, 50_000)).astype(dtype),
+        random.uniform(-8, 8, 50_000).astype(dtype),
+    )
+    exact = x.astype(np.longdouble) ** y
+    assert np.all(errors(call(x, y)["power"], exact) <= 2 + 3 * np.abs(np.log(exact)))
+
+
+def test_special_values_of_power(compiled):
+    dtype, call = compiled
+    x, y = (grid.ravel().astype(dtype) for grid in np.meshgrid(SPECIAL, SPECIAL[:9] + SPECIAL[11:]))
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(call(x, y)["power"], x**y, rtol=100 * np.finfo(dtype).eps)
+
+
+def test_sine_stays_in_range_far_beyond_its_accuracy(compiled):
+    dtype, call = compiled
+    results = call(np.geomspace(1e7, np.finfo(dtype).max / 2, 1000).astype(dtype))
+    assert np.all(np.abs([results["sin"], results["cos"]]) <= 1)

@@ -1,0 +1,159 @@
+"""Whatever the planner chooses, the results are the evaluator's, and memory is respected."""
+
+import ctypes
+import mmap
+import sys
+
+import numpy as np
+import pytest
+
+from briskfit import jit
+from briskfit.backends import get_backend
+from briskfit.backends.cpu import CpuBackend, executable, layouts, tensors
+from briskfit.backends.cpu.planner import make_plan
+from briskfit.backends.cpu.target import host
+from briskfit.graph.integers import symbol
+from briskfit.lowering import lower
+from briskfit.lowering.kernels import Loop, Role, describe
+from cpu.steps import Step, dense, draw, recurrent, runnable_targets, squared_error
+
+
+def fenced(size, slack=0, alignment=1, at_end=True):
+    """Bytes that touch a page which cannot be read or written, on one side or the other."""
+    page = mmap.PAGESIZE
+    pages = -(-(size + slack + alignment) // page)
+    memory = np.frombuffer(mmap.mmap(-1, (pages + 2) * page), np.uint8)
+    for edge in (0, (pages + 1) * page):
+        address = ctypes.c_void_p(memory.ctypes.data + edge)
+        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0) == 0
+    start = ((pages + 1) * page - size - slack) // alignment * alignment if at_end else page
+    # All ones is a NaN, which shows up any use of memory that was never written.
+    memory[start : start + size + slack] = 255
+    return memory[start : start + size]
+
+
+@pytest.fixture
+def fence(monkeypatch):
+    """Fences arenas and tensors, and returns a function that fences a copy of an array."""
+    if sys.platform == "win32":
+        pytest.skip("needs mprotect")
+
+    def install(at_end):
+        def allocate(size):
+            return fenced(size, layouts.SLACK, layouts.ALIGNMENT, at_end)
+
+        def copy(array):
+            result = fenced(array.nbytes, at_end=at_end).view(array.dtype).reshape(array.shape)
+            result[...] = array
+            return result
+
+        monkeypatch.setattr(tensors, "allocate", allocate)
+        monkeypatch.setattr(executable, "allocate", allocate)
+        return copy
+
+    return install
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_steps_stay_inside_their_buffers_on_every_vector_width(seed, fence):
+    choose = np.random.default_rng([seed, 1]).choice
+    targets = list(runnable_targets(cores=int(choose([2, 2, 8]))).values())
+    hint = int(choose([1, 3, 8, 16, 20, 32, 50, 128, 300, 1100]))
+    step = Step(*draw(seed), hint, stored=choose([None, None, "u1", "f4"]))
+    # The hint is only a hint: the batches are smaller and larger.
+    inputs, steps = step.data([min(hint, 130), 1, 37, min(2 * hint + 1, 140)])
+    for at_end in (True, False):
+        step.check(
+            CpuBackend(targets[seed % len(targets)]), list(map(fence(at_end), inputs)), steps
+        )
+
+
+@pytest.mark.parametrize("name", runnable_targets())
+def test_float32_on_every_vector_width(name):
+    step = Step(dense(33, 17), (21,), 48, np.float32)
+    step.check(CpuBackend(runnable_targets()[name]), *step.data([48, 48, 7]))
+
+
+@pytest.mark.parametrize(("widths", "hint"), [((700, 90), 300), ((40,), 3000)])
+def test_products_that_are_blocked_for_the_cache_or_summed_in_groups(widths, hint):
+    step = Step(dense(*widths), (900,), hint)
+    step.check(get_backend(), *step.data([hint, hint // 3]))
+
+
+@pytest.mark.parametrize("hint", [2, 32, 200])
+def test_a_loss_that_couples_the_rows_of_a_batch(hint):
+    def loss(x, y, weight):
+        hidden = x @ weight(5, 9)
+        hidden = np.tanh((hidden - hidden.mean(0)) / np.sqrt(hidden.var(0) + 0.1))
+        similarity = hidden @ hidden.T
+        closeness = np.exp(-((y[:, None] - y[None, :]) ** 2))
+        return np.mean(similarity * closeness) + np.max(hidden[::-1, 0] * y)
+
+    step = Step(loss, (5,), hint)
+    step.check(get_backend(), *step.data([hint, 1, 77]))
+
+
+@pytest.mark.parametrize("hint", [1, 16, 64])
+def test_the_gradient_of_a_scan_of_run_time_length(hint, compilations):
+    step = Step(recurrent, (symbol("time"), 3), hint)
+    for time in (0, 1, 9):
+        step.check(get_backend(), *step.data([hint, 21], time=time))
+    assert len(compilations) == 1
+    assert sum(isinstance(each, Loop) for each in lower(step.program)) == 2
+
+
+@pytest.mark.parametrize(
+    "rearrange",
+    [
+        np.asfortranarray,
+        lambda x: np.repeat(x, 2, axis=1)[::-1, ::2],
+        lambda x: np.tile(x, 2)[:, :20],
+    ],
+)
+def test_data_is_read_with_its_own_strides(rearrange):
+    step = Step(dense(8), (20,), 32)
+    inputs, steps = step.data([32, 11])
+    step.check(get_backend(), [rearrange(inputs[0]), *inputs[1:]], steps)
+
+
+def test_a_long_leading_axis_of_fixed_size_is_treated_as_rows():
+    def function(points, matrix):
+        centred = points - points.mean(0)
+        return np.linalg.norm(centred @ matrix, axis=1), centred.T @ centred, points.argmax(0)
+
+    random = np.random.default_rng(0)
+    arguments = random.normal(size=(5003, 3)), random.normal(size=(3, 5))
+    for actual, expected in zip(jit(function)(*arguments), function(*arguments), strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=1e-10)
+
+
+def test_the_optimizer_runs_in_the_epilogue_of_the_gradient():
+    steps = lower(Step(dense(64, 64), (30,), 32).program)
+    matrices = [
+        k for k in steps if any(b.role is Role.STATE and len(b.shape) == 2 for b in k.writes)
+    ]
+    assert len(matrices) == 2, describe(steps)
+    assert all(k.reduction and {b.role for b in k.writes} == {Role.STATE} for k in matrices)
+
+
+def test_a_small_step_takes_two_phases_and_batch_statistics_add_more():
+    def normalised(x, y, weight):
+        hidden = x @ weight(30, 64)
+        return squared_error(hidden - hidden.mean(0), y, weight)
+
+    target = runnable_targets()["host"]
+    counts = [
+        len(make_plan(Step(f, (30,), 256).program, target, {}).phases)
+        for f in (dense(64), normalised)
+    ]
+    assert counts[0] == 2 < counts[1]
+
+
+def test_a_large_batch_needs_no_more_working_memory_than_a_small_one():
+    step = Step(dense(40, 40), (30,), 4096)
+    backend, sizes = CpuBackend(host()), []
+    for rows in (20_000, 200_000):
+        compiled = backend.compile(step.program, list(map(backend.tensor, step.initial.values())))
+        compiled.run(*step.data([rows]))
+        sizes += [call.arena.size for call in compiled._calls.values()]
+    assert sizes[1] < 2 * sizes[0] < 8 << 20
