@@ -3,13 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from numpy.typing import NDArray
 
 from briskfit.graph.program import Program
 
 Values = NDArray[Any]
+
+
+class DeviceInfo(NamedTuple):
+    """A device that works here."""
+
+    #: What to pass as `device`.
+    name: str
+    #: The processor or the GPU, as its driver calls it.
+    adapter: str
+    #: "processor", "discrete GPU", "integrated GPU", "GPU" or "software".
+    kind: str
+    float64: bool
 
 
 class Tensor(Protocol):
@@ -35,7 +47,8 @@ class Executable(Protocol):
     """A compiled program, bound to its state. Several threads may call it at once.
 
     Inputs must have exactly the program's types and shapes, which is checked. They may have any
-    strides, and are not copied.
+    strides. The CPU reads them in place; another device copies them at each call, unless they
+    are in the scope of `briskfit.backends.holding`.
     """
 
     #: `call(*inputs)` runs a program that has no stepped symbols once, and returns its outputs.
@@ -43,6 +56,22 @@ class Executable(Protocol):
 
     def run(self, inputs: Sequence[Values], steps: Mapping[str, Values]) -> Run:
         """Run a step for each entry in the integer arrays, one for each stepped symbol."""
+
+
+@runtime_checkable
+class Queued(Protocol):
+    """An executable that feeds a queue from Python, and waits for its results only at the end.
+
+    Its runs notice Ctrl-C by themselves, so a caller should not cut them into slices.
+    """
+
+    def run_queued(
+        self,
+        inputs: Sequence[Values],
+        steps: Mapping[str, Values],
+        progress: Callable[[int], None],
+    ) -> Run:
+        """`run`. Every so often, `progress` is told how many steps have been handed over."""
 
 
 class Backend(Protocol):
