@@ -36,7 +36,17 @@ def build_steps(program: Program) -> list[Step]:
         [(target, (), root) for target, root in zip(targets, roots, strict=False)],
         dict(zip([buffers[node] for node in program.updates], roots[count:], strict=True)),
     )
-    return block.steps
+    return _without_empty(block.steps)
+
+
+def _without_empty(steps: Sequence[Step]) -> list[Step]:
+    return [
+        Loop(step.counter, tuple(_without_empty(step.steps))) if isinstance(step, Loop) else step
+        for step in steps
+        if all(
+            x.extent != 0 for x in ([step.counter] if isinstance(step, Loop) else step.variables)
+        )
+    ]
 
 
 class _Block:

@@ -225,7 +225,7 @@ class _Emitter:
             ) == {row}
             if not (inputs and direct and isinstance(stride, int) and stride >= 8):
                 continue
-            distance = rows.chunk if rows.chunks > rows.cores else row.extent
+            distance = rows.chunk if rows.chunks > rows.threads else row.extent
             later = [integers.substitute(x, {row: row.value + distance}) for x in order.indices]
             picked = kernels.load(kernels.access(order.buffer, later))
             first = kernels.Access(buffer, (kernels.PICKED, *[0] * (len(indices) - 1)))
@@ -330,9 +330,10 @@ class _Emitter:
             return list(variables)
         vector = self.schedule.vector
         # Blocks of rows lie far apart, and the rows within one lie closest of all.
-        places = {vector: -1 if vector == self.row else 2} | (
-            {self.row: 1} if self.row != vector else {}
-        )
+        places = {
+            self.row: 1 if self.plan.rows.in_lanes else 0,
+            vector: -1 if vector == self.row else 2,
+        }
         return sorted(variables, key=lambda variable: places.get(variable, 0))
 
     def _terms(
@@ -395,6 +396,7 @@ class _Emitter:
             if (
                 layout.axis is not None
                 and place.indices[layout.axis] in [x.value for x in self.kernel.variables]
+                and self.row in self.kernel.variables
                 and self.schedule.vector == self.row
             ):
                 # While one panel serves every tile of rows, the next one is on its way.

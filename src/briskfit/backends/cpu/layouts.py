@@ -63,12 +63,11 @@ def last_long_axis(shape: Shape) -> int | None:
     return max((axis for axis, size in enumerate(shape) if size != 1), default=None)
 
 
-def padded(shape: Shape, lanes: int) -> Layout:
-    """C order, with the last axis padded to whole vectors."""
-    axis = last_long_axis(shape)
-    if axis is None:
-        return dense(shape)
-    return arrange(shape, range(len(shape)), axis, fitted_lanes(shape[axis], lanes))
+def padded(shape: Shape, lanes: int, outermost: int | None = None) -> Layout:
+    """C order, but for the `outermost` axis, with the last one padded to whole vectors."""
+    order = sorted(range(len(shape)), key=lambda axis: axis != outermost)
+    axis = last_long_axis(tuple(1 if i == outermost else size for i, size in enumerate(shape)))
+    return arrange(shape, order, axis, 1 if axis is None else fitted_lanes(shape[axis], lanes))
 
 
 def panels(shape: Shape, axis: int | None, lanes: int, inner: int | None = None) -> Layout:

@@ -6,64 +6,83 @@ A plan depends on shapes and hints, never on the number of threads, so neither d
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from briskfit.backends.cpu import layouts
 from briskfit.backends.cpu.layouts import Layout
-from briskfit.backends.cpu.rows import CHUNK, DONE, GROUP, Rows, choose_rows
+from briskfit.backends.cpu.placement import Placement
+from briskfit.backends.cpu.rows import CACHE_BYTES, DONE, GROUP, Rows, candidates
 from briskfit.backends.cpu.target import Target
 from briskfit.backends.cpu.tiling import TRANSPOSED, Schedule, Tiler, operations
 from briskfit.graph import integers
-from briskfit.graph.integers import Atom, Integer
+from briskfit.graph.integers import Atom
 from briskfit.graph.nodes import FLOAT32
 from briskfit.graph.program import Program
 from briskfit.lowering import kernels, lower, reshaping
 from briskfit.lowering.fusion import prune
 from briskfit.lowering.kernels import PICKED, Access, Buffer, Kernel, Loop, Role, Step, kernels_in
-from briskfit.lowering.phases import Phase, Sharing, cut, row_axis, row_local, row_variable
+from briskfit.lowering.phases import Phase, Sharing, cut, row_local, row_variable
 
 #: A kernel of fewer cycles than this is not worth dividing among threads.
 _DIVISIBLE = 3000
 #: Cycles that a thread loses when a kernel is divided otherwise than its neighbours are.
 _REGROUPING = 4000
+#: The cycles of a barrier, and the bytes that arrive in a cycle from beyond a core's own cache.
+_BARRIER, _FAR_BYTES = 800, 16
 
 
 @dataclass
 class Plan:
     rows: Rows
     phases: list[Phase]
-    layouts: dict[Buffer, Layout]
+    layouts: Mapping[Buffer, Layout]
     schedules: dict[Kernel, Schedule]
     #: Temporaries that hold one chunk of rows, of which each thread has its own.
     scratch: set[Buffer]
 
+    @property
+    def cycles(self) -> float:
+        """An estimate of a step's time, to compare plans by."""
+        rows = self.rows
+        shared = {
+            b for phase in self.phases for step in phase.steps for b in step.writes
+        } - self.scratch
+
+        def computing(step: Step) -> float:
+            if isinstance(step, Loop):
+                return rows.typical(step.counter.extent) * sum(map(computing, step.steps))
+            return self.schedules[step].cycles + 15
+
+        def time(step: Step, share: float, far: set[Buffer]) -> float:
+            size = (
+                rows.bytes(far & (step.reads | step.writes)) * rows.chunks * rows.chunk / rows.count
+            )
+            return computing(step) * share + size / rows.threads / _FAR_BYTES
+
+        total = _BARRIER * (rows.threads > 1) * len(self.phases) + 0.0
+        far = shared if rows.bytes(shared) > CACHE_BYTES * rows.threads else set()
+        spilled = {b for b in self.scratch if 3 * rows.bytes([b]) > CACHE_BYTES * rows.chunks}
+        for phase in self.phases:
+            total += sum(
+                time(x, -(-rows.chunks // rows.threads), far | spilled) for x in phase.rows
+            )
+            total += sum(time(x, 1 / rows.threads, far) for x in phase.ranges)
+            total += sum(time(x, 1, far) for task in phase.tasks for x in task)
+        return total
+
 
 def make_plan(program: Program, target: Target, strided: Mapping[int, Layout]) -> Plan:
     """`strided` has the layouts of the inputs that are not in C order, by position."""
-    return _Planner(program, target, strided).plan()
-
-
-class _Layouts(dict[Buffer, Layout]):
-    """Gives a buffer its default layout when it is first asked for."""
-
-    def __init__(self, rows: Rows, target: Target, strided: Mapping[int, Layout]) -> None:
-        self.rows, self.target, self.strided = rows, target, strided
-
-    def __missing__(self, buffer: Buffer) -> Layout:
-        axis = row_axis(buffer, self.rows.extent)
-        if buffer.role is Role.STATE:
-            layout = layouts.of_state(buffer.shape, self.target.lanes(buffer.dtype))
-        elif buffer.role is Role.INPUT and buffer.position in self.strided:
-            layout = self.strided[buffer.position]
-        elif buffer.role is not Role.TEMPORARY:
-            layout = layouts.dense(buffer.shape)
-        elif axis is not None:
-            layout = layouts.panels(buffer.shape, axis, self.rows.lanes)
-            layout = layouts.staggered(layout, buffer.dtype.itemsize)
-        else:
-            layout = layouts.padded(buffer.shape, self.rows.lanes)
-        return self.setdefault(buffer, layout)
+    steps = lower(program)
+    written = [buffer.dtype for kernel in kernels_in(steps) for buffer in kernel.writes]
+    floats = [node.dtype for node in program.state if node.dtype.kind == "f"]
+    floats = floats or [dtype for dtype in written if dtype.kind == "f"]
+    lanes = target.lanes(max(floats, default=FLOAT32))
+    plans = [
+        _Planner(Placement(rows, target, strided)).plan(steps)
+        for rows in candidates(steps, program.hints, lanes, target.cores)
+    ]
+    return plans[0] if len(plans) == 1 else min(plans, key=lambda plan: plan.cycles)
 
 
 @dataclass
@@ -76,24 +95,17 @@ class _Block:
 
 
 class _Planner:
-    def __init__(self, program: Program, target: Target, strided: Mapping[int, Layout]) -> None:
-        self.target = target
-        self.steps = lower(program)
-        written = [b.dtype for kernel in kernels_in(self.steps) for b in kernel.writes]
-        floats = [x.dtype for x in program.state if x.dtype.kind == "f"]
-        floats = floats or [dtype for dtype in written if dtype.kind == "f"]
-        self.rows = choose_rows(
-            self.steps, program.hints, target.lanes(max(floats, default=FLOAT32)), target.cores
-        )
-        self.layouts = _Layouts(self.rows, target, strided)
+    def __init__(self, layouts: Placement) -> None:
+        self.layouts, self.rows = layouts, layouts.rows
         self.schedules: dict[Kernel, Schedule] = {}
         self.blocks = [_Block(None, [], {})]
-        #: The kernels that do a part of a reduction over the rows for each chunk.
+        #: The buffers that take a part of a reduction over the rows from each chunk.
         self.partial: set[Buffer] = set()
-        self.updated = {b for step in self.steps for b in step.writes if b.role is Role.STATE}
+        self.updated: set[Buffer] = set()
 
-    def plan(self) -> Plan:
-        for step in self.steps:
+    def plan(self, fused: Sequence[Step]) -> Plan:
+        self.updated = {b for step in fused for b in step.writes if b.role is Role.STATE}
+        for step in fused:
             self._add(step)
         steps = [self._coalesce(step) for step in prune(self.blocks[0].steps)]
         sharing = {step: self._sharing(step) for step in steps}
@@ -101,7 +113,9 @@ class _Planner:
         for step in steps:
             for kernel in kernels_in([step]):
                 self.schedules[kernel] = self._schedule(kernel, sharing[step] is Sharing.ROWS)
-        return Plan(self.rows, phases, self.layouts, self.schedules, self._make_scratch(phases))
+        return Plan(
+            self.rows, phases, self.layouts, self.schedules, self.layouts.shrink_scratch(phases)
+        )
 
     # Copies and splits.
 
@@ -114,7 +128,9 @@ class _Planner:
             return self._append(block, Loop(step.counter, tuple(self.blocks.pop().steps)))
         if block.loop is None and self._sums_in_groups(step):
             first, second = reshaping.split_groups(step, self.rows.groups, GROUP, DONE)
-            self._lay_out_groups(first.stores[0].target.buffer)
+            (partial,) = first.writes
+            self.layouts.place_groups(partial)
+            self.partial.add(partial)
             self._add_kernel(first)
             return self._add_kernel(second)
         return self._add_kernel(step)
@@ -127,7 +143,13 @@ class _Planner:
 
     def _add_kernel(self, kernel: Kernel) -> None:
         block = self.blocks[-1]
-        schedule = self._schedule(kernel, self._by_rows(kernel), may_copy=True)
+        by_rows = self._by_rows(kernel)
+        schedule = self._schedule(kernel, by_rows, may_copy=True)
+        if schedule.copies and (merged := self._coalesce(kernel)) is not kernel:
+            # Loops that run as one may fill their vectors with no copy at all.
+            (direct,) = (self._schedule(each, by_rows) for each in kernels_in([merged]))
+            if direct.cycles <= schedule.cycles:
+                return self._append(block, kernel)
         summing_lanes = kernel.reduction and schedule.vector in kernel.reduction.variables
         if summing_lanes and kernel.variables and operations(kernel.epilogue) > 3:
             for part in reshaping.split_epilogue(kernel):
@@ -151,10 +173,7 @@ class _Planner:
         source, home = place.buffer, self._home(place.buffer)
         if source not in kernel.writes and (source, axis) in home.copies:
             return home.copies[source, axis]
-        copy = Buffer(source.shape, source.dtype)
-        self.layouts[copy] = layouts.panels(
-            copy.shape, axis, self.rows.lanes, inner=row_axis(copy, self.rows.extent)
-        )
+        copy = self.layouts.new_copy(source, axis)
         if source not in kernel.writes:
             home.steps.append(kernels.copy_kernel(source, copy))
             home.copies[source, axis] = copy
@@ -185,20 +204,10 @@ class _Planner:
             x.buffer for x in kernels.loads_in(kernel.terms) if rows.extent in x.buffer.shape
         ]
         results = rows.typical(integers.product(x.extent for x in kernel.variables))
-        worthwhile = 4 * results <= self._elements(operands) * min(1, 4 / rows.chunks)
-        return (worthwhile or rows.count >= 1024) and not self._is_uneven(kernel)
-
-    def _lay_out_groups(self, buffer: Buffer) -> None:
-        shape, lanes = buffer.shape[1:], self.rows.lanes
-        inner = layouts.of_state(shape, lanes)
-        # Groups belong to different threads, which must not share a cache line.
-        line = layouts.ALIGNMENT // buffer.dtype.itemsize
-        stride = integers.ceil_divide(inner.size, line) * line
-        axis = None if inner.axis is None else inner.axis + 1
-        self.layouts[buffer] = Layout(
-            (stride, *inner.strides), stride * buffer.shape[0], axis, inner.width
+        worthwhile = 4 * results <= rows.elements(operands) * min(1, 4 / rows.chunks)
+        return (worthwhile or (rows.count >= 1024 and rows.chunk >= 16)) and not self._is_uneven(
+            kernel
         )
-        self.partial.add(buffer)
 
     def _coalesce(self, step: Step) -> Step:
         if isinstance(step, Loop):
@@ -206,13 +215,12 @@ class _Planner:
         return reshaping.coalesce(
             step,
             lambda place: self.layouts[place.buffer].offset(place.indices),
-            keep=row_variable(step, self.rows.extent),
+            keep=row_variable(step, self.rows.extent)
+            if self.rows.chunks > 1 or self.rows.in_lanes
+            else None,
         )
 
     # Sharing among threads.
-
-    def _elements(self, buffers: Iterable[Buffer]) -> int:
-        return sum(self.rows.typical(integers.product(buffer.shape)) for buffer in buffers)
 
     def _by_rows(self, step: Step) -> bool:
         rows = self.rows
@@ -225,14 +233,14 @@ class _Planner:
         if isinstance(step, Loop):
             return True
         # Whichever is larger, the weights or the rows, should stay with one core.
-        activations = self._elements(b for b in step.reads | step.writes if rows.extent in b.shape)
-        weights = self._elements(step.reads & self.updated)
+        activations = rows.elements(b for b in step.reads | step.writes if rows.extent in b.shape)
+        weights = rows.elements(step.reads & self.updated)
         return not (weights > 2 * activations or self._is_uneven(step))
 
     def _is_uneven(self, kernel: Kernel) -> bool:
         """Whether there are too few chunks to share out a kernel of this weight."""
         idle = self.rows.idle_share
-        return idle > 0.1 and idle * self.rows.cycles(kernel) > _REGROUPING * self.target.cores
+        return idle > 0.1 and idle * self.rows.cycles(kernel) > _REGROUPING * self.rows.threads
 
     def _sharing(self, step: Step) -> Sharing:
         if self._by_rows(step):
@@ -245,39 +253,18 @@ class _Planner:
         rows = self.rows
         sizes: dict[Atom, int] = {x: rows.typical(x.extent) for x in kernel.all_variables}
         share = 1.0
-        if by_rows and (row := row_variable(kernel, rows.extent)):
+        row = row_variable(kernel, rows.extent)
+        if by_rows and row:
             sizes[row], share = min(rows.chunk, rows.count), 1 / rows.chunks
 
         def copy_cost(place: Access, axis: int) -> float | None:
             cost = self._copy_cost(kernel, place, axis) if may_copy else None
             return cost and cost * share
 
-        over_rows = bool(
-            kernel.reduction and row_variable(kernel, rows.extent) in kernel.reduction.variables
-        )
+        over_rows = bool(kernel.reduction and row in kernel.reduction.variables)
+        # Unless they are whole vectors, neighbouring chunks would overwrite each other's lanes.
+        barred = row if by_rows and not rows.in_lanes else None
+        registers = self.layouts.target.registers
         return Tiler(
-            kernel, self.layouts, rows.lanes, self.target.registers, sizes, over_rows, copy_cost
+            kernel, self.layouts, rows.lanes, registers, sizes, over_rows, barred, copy_cost
         ).best()
-
-    def _make_scratch(self, phases: Sequence[Phase]) -> set[Buffer]:
-        """Shrink to one chunk the temporaries that only one phase's row steps use."""
-        rows = self.rows
-        owners: dict[Buffer, set[int | None]] = {}
-        for number, phase in enumerate(phases):
-            for step in phase.steps:
-                local = row_local(step, rows.extent) if step in phase.rows else ()
-                for buffer in step.reads | step.writes:
-                    owners.setdefault(buffer, set()).add(number if buffer in local else None)
-        scratch = set()
-        for buffer, found in owners.items():
-            if buffer.role is Role.TEMPORARY and len(found) == 1 and None not in found:
-                axis, old = row_axis(buffer, rows.extent), self.layouts[buffer]
-                shape: list[Integer] = [
-                    rows.chunk if i == axis else n for i, n in enumerate(buffer.shape)
-                ]
-                origin = tuple(CHUNK * rows.chunk * (i == axis) for i in range(len(shape)))
-                new = layouts.panels(tuple(shape), old.axis, rows.lanes, inner=axis)
-                new = layouts.staggered(new, buffer.dtype.itemsize)
-                self.layouts[buffer] = new._replace(origin=origin)
-                scratch.add(buffer)
-        return scratch

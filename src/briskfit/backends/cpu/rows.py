@@ -1,16 +1,17 @@
-"""Decides whether samples go in the SIMD lanes, and how many a thread takes at a time."""
+"""The ways to take the rows of a batch: in the SIMD lanes or not, and how many at a time."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from briskfit.backends.cpu.tiling import operations
 from briskfit.graph import integers
 from briskfit.graph.integers import Integer
 from briskfit.graph.program import ROWS
-from briskfit.lowering.kernels import Kernel, Loop, Role, Step, kernels_in, loads_in
+from briskfit.lowering.kernels import Buffer, Kernel, Loop, Role, Step, kernels_in, loads_in
 from briskfit.lowering.phases import row_variable
 
 #: Given to a kernel that works on a chunk: which chunk, how many rows it has, its group, and how
@@ -19,22 +20,25 @@ CHUNK, COUNT, GROUP, DONE = map(integers.symbol, ("chunk", "count", "group", "do
 #: Given to a kernel that the threads divide.
 THREAD, THREADS = integers.symbol("thread"), integers.symbol("threads")
 
-#: A second thread pays once each has this many cycles of work between barriers.
-CYCLES_PER_BARRIER = 2500
-#: The bytes that a chunk's temporaries should fit: a good part of a core's own cache.
-_CHUNK_BYTES = 600_000
+#: The bytes that a thread's temporaries should fit: a good part of a core's own cache.
+CACHE_BYTES = 600_000
+#: Each thread of a step needs this many cycles of work to repay its barriers.
+_CYCLES_PER_THREAD = 10_000
 #: What to assume of a symbol that has no hint.
 _UNKNOWN = 64
 
 
 @dataclass(frozen=True)
 class Rows:
-    #: The extent that goes in the lanes, or `None` if kernels vectorise over features and space.
+    #: The extent of the batch, if the program has one.
     extent: Integer | None
     lanes: int
     hints: Mapping[str, int]
-    cores: int
-    #: Rows in a chunk: a whole number of vectors.
+    #: The threads that the work of a step can keep busy.
+    threads: int = 1
+    #: Whether samples are the SIMD lanes. If not, kernels vectorise over features and space.
+    in_lanes: bool = False
+    #: How many rows a thread takes at a time; in lanes, a whole number of vectors.
     chunk: int = 1
     #: Partial sums belong to this many groups of chunks at most, and never to threads.
     most_groups: int = 1
@@ -42,9 +46,20 @@ class Rows:
     def typical(self, value: Integer) -> int:
         return max(0, integers.resolve(value, self.hints, _UNKNOWN))
 
+    def elements(self, buffers: Iterable[Buffer]) -> int:
+        return sum(self.typical(integers.product(buffer.shape)) for buffer in buffers)
+
+    def bytes(self, buffers: Iterable[Buffer]) -> int:
+        return sum(self.elements([buffer]) * buffer.dtype.itemsize for buffer in buffers)
+
     @property
     def count(self) -> int:
-        return self.typical(self.extent or 1)
+        return max(1, self.typical(self.extent or 1))
+
+    @property
+    def unit(self) -> int:
+        """The fewest rows that a kernel can work on."""
+        return self.lanes if self.in_lanes else 1
 
     @property
     def chunks(self) -> int:
@@ -58,9 +73,9 @@ class Rows:
 
     @property
     def idle_share(self) -> float:
-        """How much of the cores' time is lost if each takes whole chunks."""
-        longest = -(-self.chunks // self.cores) * self.chunk
-        return 1 - -(-self.count // self.lanes) * self.lanes / (self.cores * longest)
+        """How much of the threads' time is lost if each takes whole chunks."""
+        longest = -(-self.chunks // self.threads) * self.chunk
+        return 1 - -(-self.count // self.unit) * self.unit / (self.threads * longest)
 
     def cycles(self, step: Step) -> float:
         """A rough cost, for decisions that come before any schedule."""
@@ -78,50 +93,63 @@ def cycles(step: Step, lanes: int) -> Integer:
     return each * integers.product(variable.extent for variable in step.variables) + 20 * lanes
 
 
-def choose_rows(steps: Sequence[Step], hints: Mapping[str, int], lanes: int, cores: int) -> Rows:
+def candidates(
+    steps: Sequence[Step], hints: Mapping[str, int], lanes: int, cores: int
+) -> list[Rows]:
+    """The ways that are worth planning in full."""
     kernels = list(kernels_in(steps))
-    rows = Rows(_lane_extent(kernels), lanes, hints, cores)
-    if rows.count <= lanes // 2:
-        return replace(rows, extent=None)
-    blocks = -(-rows.count // lanes)
-    written = {b for kernel in kernels for b in kernel.writes if b.role is Role.TEMPORARY}
-    row_bytes = sum(
-        rows.typical(integers.product(buffer.shape)) * buffer.dtype.itemsize / rows.count
-        for buffer in written
-        if rows.extent in buffer.shape
-    )
+    rows = Rows(_batch_extent(kernels), lanes, hints)
     work = sum(map(rows.cycles, steps))
+    rows = replace(rows, threads=max(1, min(cores, int(work // _CYCLES_PER_THREAD))))
+    written = {b for kernel in kernels for b in kernel.writes if b.role is Role.TEMPORARY}
+    row_bytes = rows.bytes(b for b in written if rows.extent in b.shape) / rows.count
+    apart, together = (
+        _with_chunks(replace(rows, in_lanes=in_lanes), kernels, work, row_bytes)
+        for in_lanes in (False, True)
+    )
+    if os.environ.get("MODE"):
+        return [together if os.environ["MODE"] == "lanes" else apart]
+    if rows.count <= lanes // 4:
+        return [apart]
+    # Samples in lanes suit any shape. They lose to empty lanes, idle threads or a spilled cache.
+    filled = rows.count / (-(-rows.count // lanes) * lanes) * (1 - together.idle_share)
+    if filled > 0.85 and row_bytes * lanes < 4 * CACHE_BYTES:
+        return [together]
+    return [together, apart]
+
+
+def _with_chunks(rows: Rows, kernels: Sequence[Kernel], work: float, row_bytes: float) -> Rows:
+    units = -(-rows.count // rows.unit)
     sums = sum(
         rows.typical(integers.product(variable.extent for variable in kernel.variables))
         for kernel in kernels
         if kernel.reduction and row_variable(kernel, rows.extent) in kernel.reduction.variables
     )
-    weights = {
-        x.buffer for k in kernels for x in loads_in(k.terms) if rows.extent not in x.buffer.shape
-    }
-    weight_bytes = sum(rows.typical(integers.product(b.shape)) * b.dtype.itemsize for b in weights)
+    operands = {place.buffer for kernel in kernels for place in loads_in(kernel.terms)}
+    weight_bytes = rows.bytes(b for b in operands if rows.extent not in b.shape)
     # What each chunk costs, whatever its size: calls, partial sums, and weights from a far cache.
-    fixed = (
-        30 * len(kernels)
-        + sums / 4 * (blocks >= 64)
-        + weight_bytes / 12 * (weight_bytes > _CHUNK_BYTES)
-    )
-    threads = max(1, min(cores, int(work // (4 * CYCLES_PER_BARRIER))))
+    fixed = 30 * len(kernels) + sums / 4 * (rows.count >= 1024)
+    fixed += weight_bytes / 12 * (weight_bytes > CACHE_BYTES)
 
     def cost(size: int) -> float:
-        """The time on the busier thread, for chunks of `size` vectors."""
-        chunks = -(-blocks // size)
-        spilled = max(0.0, math.log2(max(1.0, size * lanes * row_bytes) / _CHUNK_BYTES))
+        """The time on the busiest thread, for chunks of `size` units."""
+        chunks = -(-units // size)
+        spilled = math.log2(max(1.0, size * rows.unit * row_bytes / CACHE_BYTES))
         # Narrow chunks make poor register tiles.
-        overhead = 0.15 / size**2 + fixed * blocks / size / max(1, work)
-        return -(-chunks // threads) * size * (1 + overhead + 0.04 * spilled + 0.001 * size)
+        overhead = (0.15 if rows.in_lanes else 0.6) / size**2 + fixed * units / size / max(1, work)
+        return (
+            -(-chunks // rows.threads)
+            * size
+            * (1 + overhead + 0.04 * spilled + 0.0001 * size * rows.unit)
+        )
 
-    size = min((n for n in (1, 2, 3, 4, 6, 8, 12, 16, 32, 64) if n <= blocks), key=cost)
+    sizes = {*range(1, 9), 12, 16, 32, 64, -(-units // rows.threads)}
+    size = min(sorted(n for n in sizes if n <= min(units, 64)), key=cost)
     most_groups = min(64, max(4, 1 << max(0, 20 - sums.bit_length())))
-    return replace(rows, chunk=size * lanes, most_groups=most_groups)
+    return replace(rows, chunk=size * rows.unit, most_groups=most_groups)
 
 
-def _lane_extent(kernels: Sequence[Kernel]) -> Integer | None:
+def _batch_extent(kernels: Sequence[Kernel]) -> Integer | None:
     """The batch axis; in a program of fixed shapes, a long leading axis serves as well."""
     extents = {variable.extent for kernel in kernels for variable in kernel.all_variables}
     if ROWS in extents:

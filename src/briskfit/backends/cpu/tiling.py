@@ -71,6 +71,8 @@ class Tiler:
     sizes: Mapping[Atom, int]
     #: Whether the reduction runs over the batch, so that its operands stream through the caches.
     streams: bool
+    #: A variable that may not run along the lanes.
+    barred: Atom | None
     #: The cycles that a copy along an axis would add to that call, or `None` if there can be none.
     copy_cost: Callable[[Access, int], float | None]
 
@@ -79,7 +81,8 @@ class Tiler:
         candidates: list[Atom | None] = [*reversed(kernel.variables), None]
         if kernel.reduction and kernel.reduction.kind != "argmax":
             candidates += reversed(kernel.reduction.variables)
-        schedules = [each for vector in candidates for each in self._schedules(vector)]
+        allowed = [x for x in candidates if x is None or (x != self.barred and x.extent != 0)]
+        schedules = [each for vector in allowed for each in self._schedules(vector)]
         return min(schedules, key=lambda schedule: schedule.cycles)
 
     def _stride(self, place: Access, vector: Atom | None, lanes: int) -> int | None:
@@ -125,7 +128,11 @@ class Tiler:
         target = self.kernel.stores[0].target
         for across in self.kernel.variables:
             width = fitted_lanes(across.extent, self.lanes)
-            if across != vector and not target.guards and self._stride(target, across, width) == 1:
+            if (
+                across not in (vector, self.barred)
+                and not target.guards
+                and self._stride(target, across, width) == 1
+            ):
                 cycles = self._tiled(vector, lanes, {**strides, target: 1}).cycles
                 cycles += 2 * math.prod(
                     self._units(x, vector, lanes) for x in self.kernel.variables
@@ -154,7 +161,9 @@ class Tiler:
         if vector in reduction.variables:
             # Add up the lanes. A long epilogue moves to a kernel of its own, on whole vectors.
             finish = 4 + min(finish, 2 + finish / self.lanes)
-        steps = math.prod(units[variable] for variable in reduction.variables)
+        steps: float = math.prod(units[variable] for variable in reduction.variables)
+        # Guards skip the cells of a window that fall outside, or between its strides.
+        steps *= 0.85 ** len(reduction.guards)
         work = max(1.0, operations(kernel.terms)) * (3 if reduction.kind != "sum" else 1)
         loads = {place: moving(place) for place in loads_in(kernel.terms)}
         uses = {place: integers.leaves(*place.indices) for place in loads}
