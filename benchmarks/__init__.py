@@ -1,0 +1,1 @@
+"""Races briskfit against other libraries. Run `python -m benchmarks --help`."""

@@ -1,0 +1,85 @@
+"""Race briskfit against the fastest set-up of each peer, on the same models, data and cores."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import json
+import signal
+import sys
+from importlib.util import find_spec
+
+from benchmarks import peak, report, workloads
+from benchmarks.contenders import CORES, PEERS
+from benchmarks.processes import WorkerError
+from benchmarks.race import Race
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    names = ", ".join(workloads.ROWS)
+    add("rows", nargs="*", help=f"{names}, or a random model's name (default: dense)")
+    add("--peers", help=f"none, or some of {','.join(PEERS)} (default: all that are installed)")
+    add("--rounds", type=int, default=5, help="turns for each contender (default: 5)")
+    add("--seconds", type=float, default=0.25, help="the length of a turn (default: 0.25)")
+    add("--random", type=int, default=0, metavar="N", help="also draw N models")
+    add("--seed", type=int, default=0, help="of the drawn models (default: 0)")
+    add("--family", choices=["dense", "conv"], default="dense", help="of the drawn models")
+    add("--verbose", action="store_true", help="show every set-up, not only the fastest")
+    add("--json", action="store_true", help="print JSON, and the table on standard error")
+    options = parser.parse_args()
+    if options.rounds < 1 or options.seconds <= 0:
+        parser.error("--rounds and --seconds must be positive")
+
+    installed = [name for name, modules in PEERS.items() if all(map(find_spec, modules))]
+    given = installed if options.peers is None else options.peers.split(",")
+    options.peers = [name for name in given if name != "none"]
+    if missing := set(options.peers) - set(installed):
+        parser.error(f'{", ".join(missing)}: not an installed peer. Try pip install ".[peers]"')
+
+    rows = options.rows or ([] if options.random else ["dense"])
+    rows += [f"{options.family}-{options.seed}-{number}" for number in range(options.random)]
+    if unknown := [name for name in rows if not workloads.named(name)]:
+        parser.error(f"no row is called {unknown[0]}. Choose from {names}")
+    options.workloads = [workload for name in rows for workload in workloads.named(name)]
+    return options
+
+
+def main() -> int:
+    options = parse_options()
+    # Frozen workers cannot notice that this process has gone, so it must leave in good order.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    say = functools.partial(print, file=sys.stderr if options.json else sys.stdout, flush=True)
+    flops = peak.measure()
+    peers = ", ".join(options.peers) or "none"
+    say(f"{CORES} cores, FMA peak {flops / 1e9:.0f} GFLOP/s; peers: {peers}")
+    say(report.HEADING)
+    rows, failures = [], {}
+    with Race(options.peers, options.rounds, options.seconds) as race:
+        for workload in options.workloads:
+            try:
+                rows.append(report.record(workload, race.run(workload), flops))
+            except WorkerError as error:
+                failures[workload.name] = str(error)
+                say(f"{workload.name} ({workload}): {error}")
+                continue
+            say(report.line(rows[-1]))
+            if options.verbose or workload.name not in workloads.ROWS:
+                say(f"    {workload}")
+            if options.verbose:
+                say(report.details(rows[-1]))
+    if mean := report.geometric_mean(rows):
+        say(f"Geometric mean of the training rows: {mean:.2f}×")
+    if options.json:
+        machine = {"cores": CORES, "peak_flops": flops}
+        print(
+            json.dumps(
+                machine | {"rows": rows, "failures": failures, "geometric_mean": mean}, indent=1
+            )
+        )
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

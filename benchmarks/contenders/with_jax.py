@@ -1,0 +1,177 @@
+"""JAX with Optax: a jitted step or a scan over the epoch, with donated buffers."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+from jax import lax
+from jax import numpy as jnp
+
+from benchmarks import description
+from benchmarks.description import (
+    BatchNorm,
+    Conv,
+    Dense,
+    Layer,
+    Pool,
+    Residual,
+    Shape,
+    Values,
+    Workload,
+)
+
+_ACTIVATIONS: dict[str, Any] = {
+    "linear": lambda x: x,
+    "gelu": functools.partial(jax.nn.gelu, approximate=False),
+    "leaky_relu": functools.partial(jax.nn.leaky_relu, negative_slope=description.LEAK),
+}
+_LOSSES: dict[str, Any] = {
+    "sparse_categorical_crossentropy": optax.softmax_cross_entropy_with_integer_labels,
+    "categorical_crossentropy": optax.softmax_cross_entropy,
+    "binary_crossentropy": optax.sigmoid_binary_cross_entropy,
+    "mse": optax.squared_error,
+    "mae": lambda predicted, wanted: jnp.abs(predicted - wanted),
+    "huber": optax.huber_loss,
+}
+_SETTINGS: dict[str, dict[str, Any]] = {
+    "adamw": {"weight_decay": description.WEIGHT_DECAY},
+    "sgd": {"momentum": description.MOMENTUM},
+    "rmsprop": {"eps_in_sqrt": False},
+}
+
+
+def variants(workload: Workload) -> list[str]:
+    if workload.task == "predict":
+        return ["jit"]
+    # XLA runs convolutions inside a loop many times slower, so the scan would only waste minutes.
+    return ["step"] if len(workload.input_shape) > 1 else ["scan", "scan, shuffled first", "step"]
+
+
+class _Pass:
+    """One forward pass. It takes its weights in order, and collects the new moving moments."""
+
+    def __init__(self, parameters: Sequence[Any], moments: Sequence[Any], training: bool) -> None:
+        self.parameters, self.moments, self.training = iter(parameters), iter(moments), training
+        self.new_moments: list[Any] = []
+
+    def run(self, layers: Sequence[Layer], x: Any) -> Any:
+        for layer in layers:
+            activation = _ACTIVATIONS.get(layer.activation) or getattr(jax.nn, layer.activation)
+            x = activation(self._layer(layer, x, x.shape[1:]))
+        return x
+
+    def _layer(self, layer: Layer, x: Any, shape: Shape) -> Any:
+        match layer:
+            case Dense():
+                return x @ next(self.parameters) + next(self.parameters)
+            case Conv():
+                return _convolve(layer, x, next(self.parameters)) + next(self.parameters)
+            case Pool(size=None):
+                return (jnp.max if layer.kind == "max" else jnp.mean)(x, range(1, len(shape)))
+            case Pool(size=int(size)):
+                return _pool(layer.kind, size, x)
+            case BatchNorm():
+                return self._normalise(x)
+            case Residual():
+                return x + self.run(layer.layers, x)
+        return x.reshape(len(x), -1)
+
+    def _normalise(self, x: Any) -> Any:
+        mean, variance = old = next(self.moments), next(self.moments)
+        if self.training:
+            mean, variance = new = x.mean(range(x.ndim - 1)), x.var(range(x.ndim - 1))
+            self.new_moments += optax.incremental_update(old, new, description.NORM_MOMENTUM)
+        scale = next(self.parameters) * lax.rsqrt(variance + description.NORM_EPSILON)
+        return (x - mean) * scale + next(self.parameters)
+
+
+def _convolve(layer: Conv, x: Any, kernel: Any) -> Any:
+    space, pads = "DHW"[: x.ndim - 2], layer.pads(x.shape[1:])
+    if layer.filters:
+        names = (f"N{space}C", f"{space}IO", f"N{space}C")
+        strides = [layer.stride] * len(space)
+        return lax.conv_general_dilated(x, kernel, strides, pads, dimension_numbers=names)
+    # On a CPU, XLA's grouped convolution is far slower than a sum of shifted products.
+    counts = description.output_shape(layer, x.shape[1:])[:-1]
+    padded, total = jnp.pad(x, [(0, 0), *pads, (0, 0)]), 0
+    for cell in np.ndindex(kernel.shape[:-2]):
+        ends = zip(cell, counts, strict=True)
+        region = [slice(at, at + (n - 1) * layer.stride + 1, layer.stride) for at, n in ends]
+        total += padded[:, *region] * kernel[cell][:, 0]
+    return total
+
+
+def _pool(kind: str, size: int, x: Any) -> Any:
+    """Windows that do not overlap are a reshape, whose gradient is faster than reduce_window's."""
+    counts = [n // size for n in x.shape[1:-1]]
+    cropped = x[:, *[slice(n * size) for n in counts]]
+    cells = cropped.reshape(len(x), *[each for n in counts for each in (n, size)], -1)
+    return (jnp.max if kind == "max" else jnp.mean)(cells, range(2, cells.ndim - 1, 2))
+
+
+def _is_moment(layers: Sequence[Layer]) -> Iterator[bool]:
+    """For each weight, whether it is a moving moment, which the optimizer leaves alone."""
+    for layer in layers:
+        if isinstance(layer, Residual):
+            yield from _is_moment(layer.layers)
+        yield from [False] * 2 * isinstance(layer, Dense | Conv | BatchNorm)
+        yield from [True] * 2 * isinstance(layer, BatchNorm)
+
+
+class Runner:
+    def __init__(self, workload: Workload, variant: str, x: Values, y: Values) -> None:
+        self.workload, self.variant = workload, variant
+        self.data = jnp.asarray(x), jnp.asarray(y)
+        self.generator = np.random.default_rng(0)
+        settings = _SETTINGS.get(workload.optimizer, {})
+        self.optimizer = getattr(optax, workload.optimizer)(description.LEARNING_RATE, **settings)
+        weights = list(zip(workload.weights(), _is_moment(workload.layers), strict=True))
+        parameters, moments = ([jnp.array(w) for w, m in weights if m == kind] for kind in (0, 1))
+        self.state = parameters, moments, self.optimizer.init(parameters)
+        self.advance = jax.jit(self._step if variant == "step" else self._epoch, donate_argnums=0)
+        self.forward = jax.jit(lambda p, m, x: _Pass(p, m, False).run(workload.layers, x))
+
+    def _update(self, state: Any, batch: Any) -> Any:
+        parameters, moments, slots = state
+
+        def loss(parameters: Any) -> Any:
+            forward = _Pass(parameters, moments, training=True)
+            logits = forward.run(self.workload.layers, batch[0])
+            return _LOSSES[self.workload.loss](logits, batch[1]).mean(), forward.new_moments
+
+        gradients, moments = jax.grad(loss, has_aux=True)(parameters)
+        updates, slots = self.optimizer.update(gradients, slots, parameters)
+        return optax.apply_updates(parameters, updates), moments, slots
+
+    def _step(self, state: Any, data: Any, rows: Any) -> Any:
+        return self._update(state, _gather(data, rows))
+
+    def _epoch(self, state: Any, data: Any, order: Any) -> Any:
+        if self.variant == "scan":
+            return lax.scan(
+                lambda state, rows: (self._step(state, data, rows), None), state, order
+            )[0]
+        return lax.scan(lambda *given: (self._update(*given), None), state, _gather(data, order))[0]
+
+    def train(self, rows: int, epochs: int) -> None:
+        for _ in range(epochs):
+            # NumPy shuffles many times faster than JAX does on a CPU.
+            order = (
+                self.generator.permutation(rows).astype(np.int32).reshape(-1, self.workload.batch)
+            )
+            for indices in order if self.variant == "step" else [order]:
+                self.state = self.advance(self.state, self.data, indices)
+        jax.block_until_ready(self.state)
+
+    def predictor(self, x: Values) -> Callable[[], Any]:
+        parameters, moments, _ = self.state
+        return lambda: np.asarray(self.forward(parameters, moments, x))
+
+
+def _gather(data: Any, rows: Any) -> Any:
+    return [array.at[rows].get(mode="promise_in_bounds") for array in data]

@@ -1,0 +1,5 @@
+"""`python -m briskfit` is the `briskfit` command."""
+
+from briskfit.cli import main
+
+main()

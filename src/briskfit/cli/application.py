@@ -1,0 +1,39 @@
+"""The table of commands, and what they all share."""
+
+from __future__ import annotations
+
+import sys
+from typing import Annotated
+
+import typer
+
+import briskfit
+from briskfit.cli.demo import demo
+
+application = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
+)
+application.command()(demo)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"briskfit {briskfit.__version__}")
+        raise typer.Exit
+
+
+@application.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Train small and medium models fast, by compiling the whole epoch."""
+
+
+def run() -> None:
+    try:
+        application(prog_name="briskfit")
+    except briskfit.BriskfitError as error:
+        # These messages already say what to do, and a traceback would bury that.
+        sys.exit(f"Error: {error}")
