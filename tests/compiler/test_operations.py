@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
-from briskfit.graph import primitives
+from briskfit.graph import primitives, trees
+from briskfit.graph.capture import Recording
 from briskfit.graph.evaluator import evaluate
-from briskfit.graph.tracer import FUNCTIONS, UFUNCS
+from briskfit.graph.nodes import FLOAT64
+from briskfit.graph.tracer import FUNCTIONS, UFUNCS, trace
 from briskfit.graph.vmap import vmap
 from compiler import cases
 from compiler.harness import (
@@ -38,6 +40,15 @@ def check(case, results, width):
 def test_matches_numpy(case):
     for width in (np.float64, np.float32) if case in cases.FLOAT else (np.float64,):
         check(case, evaluated(case.function, *case.arrays(width)), width)
+
+
+@pytest.mark.parametrize("case", cases.ALL, ids=repr)
+def test_matches_numpy_when_plain_values_are_captured(case):
+    values = {primitives.placeholder(array.shape, array.dtype): array for array in case.arrays()}
+    recording = Recording(lambda: case.function(*map(trace, values)), "case", FLOAT64)
+    assert recording.refresh() is not None
+    captured = dict(zip(recording.captures, recording.values, strict=True))
+    check(case, evaluate(trees.leaves(recording.nodes), values | captured), np.float64)
 
 
 def batches(table, size):

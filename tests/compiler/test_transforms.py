@@ -66,6 +66,21 @@ def test_captured_values_change_without_a_recompile(transform, compilations):
     assert len(compilations) == 1
 
 
+def test_masks_written_twice_match_only_while_their_captured_values_do():
+    low = high = 0.5
+
+    @bf.jit
+    def function(x):
+        y = np.zeros_like(x)
+        y[x > low] = np.sqrt(x[x > high])
+        return y
+
+    assert_allclose(function(X), [0, 0, 2**0.5, 0.7**0.5], rtol=1e-15)
+    high = 1.0
+    with pytest.raises(bf.BriskfitError, match="traced mask"):
+        function(X)
+
+
 def test_a_new_shape_or_branch_compiles_once_more(compilations):
     negate = False
     function = bf.jit(lambda x: -x if negate else x + x)

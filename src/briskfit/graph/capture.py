@@ -23,9 +23,8 @@ class Recording:
 
     def __init__(self, function: Callable[[], Any], name: Hashable, float_dtype: DType) -> None:
         self.function, self.name, self.float_dtype = function, name, float_dtype
-        self.captures: list[Node] = []
-        self.values: list[NDArray[Any]] = []
-        token = current.set(Context(float_dtype, self._capture))
+        self._captured: dict[Node, NDArray[Any]] = {}
+        token = current.set(Context(float_dtype, self._capture, self._captured))
         try:
             #: What the function returned, with a node for each array.
             self.nodes = trees.map_leaves(node_of, function())
@@ -34,11 +33,11 @@ class Recording:
             raise error.__cause__ if isinstance(error.__cause__, TraceError) else error from None
         finally:
             current.reset(token)
+        self.captures, self.values = list(self._captured), list(self._captured.values())
 
     def _capture(self, value: NDArray[Any]) -> Node:
-        node = primitives.placeholder(value.shape, value.dtype, (self.name, len(self.captures)))
-        self.captures.append(node)
-        self.values.append(value)
+        node = primitives.placeholder(value.shape, value.dtype, (self.name, len(self._captured)))
+        self._captured[node] = value
         return node
 
     def refresh(self) -> list[NDArray[Any]] | None:

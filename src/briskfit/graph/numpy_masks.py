@@ -9,9 +9,9 @@ import numpy as np
 
 from briskfit.errors import IndexingError
 from briskfit.graph import primitives
-from briskfit.graph.nodes import Node
+from briskfit.graph.nodes import Node, replace, walk
 from briskfit.graph.refusals import refuse
-from briskfit.graph.tracer import Array, ArrayTracer, Tracer, node_of, trace
+from briskfit.graph.tracer import Array, ArrayTracer, Tracer, context, node_of, trace
 
 
 def _refuse_use(*_: Any) -> NoReturn:
@@ -20,6 +20,15 @@ def _refuse_use(*_: Any) -> NoReturn:
         "Use x[mask] only in element-wise maths, in y[mask] = ..., or in a sum, mean, max or min "
         "of all of it. Elsewhere, use np.where(mask, x, 0).",
     )
+
+
+def _equal(first: Node, second: Node) -> bool:
+    """Writing `x > 0` twice captures two zeros. Every call is traced, so their values may count."""
+    if first is not second:
+        captured = context().captured
+        used = [node for node in walk([first, second]) if node in captured]
+        first, second = replace([first, second], {x: primitives.table(captured[x]) for x in used})
+    return first is second
 
 
 class Selection(ArrayTracer):
@@ -44,7 +53,11 @@ class Selection(ArrayTracer):
 
     def _spread(self, value: Any) -> Any:
         """What stands for `value` beside the whole array."""
-        if isinstance(value, Selection) and value.mask is self.mask and value.ndim == self.ndim:
+        if (
+            isinstance(value, Selection)
+            and value.ndim == self.ndim
+            and _equal(value.mask, self.mask)
+        ):
             return value.whole
         return value if np.ndim(value) < self.ndim else _refuse_use()
 

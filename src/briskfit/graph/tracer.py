@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from types import MappingProxyType
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
@@ -41,6 +42,8 @@ class Context(NamedTuple):
     float_dtype: DType
     #: Makes the node for a plain value: compiled in, or captured as a run-time argument.
     lift: Callable[[NDArray[Any]], Node]
+    #: The present value of each node that `lift` has captured.
+    captured: Mapping[Node, NDArray[Any]] = MappingProxyType({})
 
     @property
     def integer_dtype(self) -> DType:
