@@ -64,10 +64,8 @@ def max_pool(
     if inside is None:
         return np.max(cells, axes).node
     # In a window of nothing but -inf, padding ties and may come first; the first real cell wins.
-    best, first = (
-        trace(primitives.reduce("argmax", score.node, axes))
-        for score in (np.where(inside, cells, -math.inf), inside.astype(inputs.dtype))
-    )
+    scores: list[Array] = [np.where(inside, cells, -math.inf), inside.astype(inputs.dtype)]
+    best, first = (trace(primitives.reduce("argmax", score.node, axes)) for score in scores)
     winner = np.maximum(best, first)[(..., *[None] * len(axes))]
     window = cells.node.shape[inputs.rank :]
     places = trace(primitives.reshape(primitives.iota(integers.product(window)), window))
