@@ -2,6 +2,7 @@
 
 from briskfit import (
     activations,
+    batching,
     initializers,
     layers,
     losses,
@@ -12,6 +13,7 @@ from briskfit import (
     regularizers,
     utils,
 )
+from briskfit.batching import BatchConfig
 from briskfit.errors import BriskfitError, DivergenceError
 from briskfit.layers import Input, Layer
 from briskfit.models import Model, Sequential
@@ -21,6 +23,7 @@ from briskfit.transforms import grad, jacobian, jit
 __version__ = "0.1.0"
 
 __all__ = [
+    "BatchConfig",
     "BriskfitError",
     "DivergenceError",
     "History",
@@ -29,6 +32,7 @@ __all__ = [
     "Model",
     "Sequential",
     "activations",
+    "batching",
     "grad",
     "initializers",
     "jacobian",
