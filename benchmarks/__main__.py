@@ -22,7 +22,7 @@ def parse_options() -> argparse.Namespace:
     add("rows", nargs="*", help=f"{names}, or a random model's name (default: dense)")
     add("--peers", help=f"none, or some of {','.join(PEERS)} (default: all that are installed)")
     add("--rounds", type=int, default=5, help="turns for each contender (default: 5)")
-    add("--seconds", type=float, default=0.25, help="the length of a turn (default: 0.25)")
+    add("--seconds", type=float, default=0.2, help="the length of a turn (default: 0.2)")
     add("--random", type=int, default=0, metavar="N", help="also draw N models")
     add("--seed", type=int, default=0, help="of the drawn models (default: 0)")
     add("--family", choices=["dense", "conv"], default="dense", help="of the drawn models")

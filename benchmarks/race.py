@@ -70,7 +70,8 @@ class Race(contextlib.ExitStack):
         for entry, worker in lanes:
             entry.first_call = worker("warm_up", entry.variant, self.seconds)
         if len(lanes) > 1:
-            _check_same_model(lanes)
+            # JAX's set-ups share one forward pass, which is slow to compile.
+            _check_same_model([lane for lane in lanes if not lane[0].variant.startswith("scan")])
         timers = [
             (entry, functools.partial(worker, "rate", entry.variant)) for entry, worker in lanes
         ]
@@ -106,9 +107,9 @@ def _take_turns(
     for number in range(rounds):
         for entry, timer in [ours, *rivals][:: -1 if number % 2 else 1]:
             entry.figures.append(timer())
-        if number and rivals:
-            # A set-up that has twice been under half the best rival's speed cannot be the best.
-            bar = max(speed(entry.median) for entry, _ in rivals) / 2
+        if rivals:
+            # A set-up whose best round is this far behind will not turn out to be the fastest.
+            bar = max(speed(entry.median) for entry, _ in rivals) * (0.8 if number else 0.4)
             rivals = [pair for pair in rivals if max(map(speed, pair[0].figures)) >= bar]
 
 

@@ -61,10 +61,11 @@ class Bench:
         self._time(variant, rows, 1)
         first_call = time.perf_counter() - start
         # A slow library gets shorter epochs, not longer rounds. Smaller data can only help it.
-        repeats = 1
-        while (taken := self._time(variant, rows, repeats)) < seconds / 2:
+        repeats, taken = 1, 0.0
+        while taken < seconds / 8:
+            taken = self._time(variant, rows, repeats)
             wanted = rows * repeats * seconds / taken
-            longer = min(int(wanted) // batch * batch, most)
+            longer = min(max(int(wanted) // batch * batch, rows), most)
             if longer != rows and self.workload.task != "predict":
                 self._time(variant, longer, 1)  # A new length may need compiling.
             rows, repeats = longer, max(round(wanted / longer), 1)

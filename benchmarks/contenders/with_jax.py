@@ -49,7 +49,11 @@ def variants(workload: Workload) -> list[str]:
     if workload.task == "predict":
         return ["jit"]
     # XLA runs convolutions inside a loop many times slower, so the scan would only waste minutes.
-    return ["step"] if len(workload.input_shape) > 1 else ["scan", "scan, shuffled first", "step"]
+    if len(workload.input_shape) > 1:
+        return ["step"]
+    # One flat vector of optimizer state helps small models, and ruins large ones.
+    small = sum(array.size for array in workload.weights()) < 50_000
+    return ["step", "scan", "scan, unrolled", "scan, preshuffled" + ", flat" * small]
 
 
 class _Pass:
@@ -130,6 +134,8 @@ class Runner:
         self.generator = np.random.default_rng(0)
         settings = _SETTINGS.get(workload.optimizer, {})
         self.optimizer = getattr(optax, workload.optimizer)(description.LEARNING_RATE, **settings)
+        if "flat" in variant:
+            self.optimizer = optax.flatten(self.optimizer)
         weights = list(zip(workload.weights(), _is_moment(workload.layers), strict=True))
         parameters, moments = ([jnp.array(w) for w, m in weights if m == kind] for kind in (0, 1))
         self.state = parameters, moments, self.optimizer.init(parameters)
@@ -152,11 +158,12 @@ class Runner:
         return self._update(state, _gather(data, rows))
 
     def _epoch(self, state: Any, data: Any, order: Any) -> Any:
-        if self.variant == "scan":
-            return lax.scan(
-                lambda state, rows: (self._step(state, data, rows), None), state, order
-            )[0]
-        return lax.scan(lambda *given: (self._update(*given), None), state, _gather(data, order))[0]
+        if "preshuffled" in self.variant:
+            step, items = self._update, _gather(data, order)
+        else:
+            step, items = (lambda state, batch: self._step(state, data, batch)), order
+        unroll = 4 if "unrolled" in self.variant else 1
+        return lax.scan(lambda *given: (step(*given), None), state, items, unroll=unroll)[0]
 
     def train(self, rows: int, epochs: int) -> None:
         for _ in range(epochs):
