@@ -2,6 +2,7 @@
 
 from briskfit.nn.layers.activation import ELU, Activation, LeakyReLU, ReLU, Softmax
 from briskfit.nn.layers.base import Layer
+from briskfit.nn.layers.cells import GRU, LSTM, SimpleRNN
 from briskfit.nn.layers.channels import (
     GroupNormalization,
     SpatialDropout1D,
@@ -23,6 +24,7 @@ from briskfit.nn.layers.depthwise import (
     SeparableConv1D,
     SeparableConv2D,
 )
+from briskfit.nn.layers.embedding import Embedding
 from briskfit.nn.layers.merging import (
     Add,
     Average,
@@ -66,6 +68,7 @@ from briskfit.nn.layers.resizing import (
     ZeroPadding2D,
     ZeroPadding3D,
 )
+from briskfit.nn.layers.wrappers import Bidirectional, RepeatVector, TimeDistributed
 
 # Keras's other spellings.
 MaxPool1D = MaxPooling1D
@@ -91,6 +94,8 @@ SeparableConvolution2D = SeparableConv2D
 
 __all__ = [
     "ELU",
+    "GRU",
+    "LSTM",
     "Activation",
     "Add",
     "Average",
@@ -101,6 +106,7 @@ __all__ = [
     "AvgPool2D",
     "AvgPool3D",
     "BatchNormalization",
+    "Bidirectional",
     "Concatenate",
     "Conv1D",
     "Conv1DTranspose",
@@ -121,6 +127,7 @@ __all__ = [
     "DepthwiseConv1D",
     "DepthwiseConv2D",
     "Dropout",
+    "Embedding",
     "Flatten",
     "GaussianNoise",
     "GlobalAveragePooling1D",
@@ -154,6 +161,7 @@ __all__ = [
     "Normalization",
     "Permute",
     "ReLU",
+    "RepeatVector",
     "Rescaling",
     "Reshape",
     "Residual",
@@ -161,11 +169,13 @@ __all__ = [
     "SeparableConv2D",
     "SeparableConvolution1D",
     "SeparableConvolution2D",
+    "SimpleRNN",
     "Softmax",
     "SpatialDropout1D",
     "SpatialDropout2D",
     "SpatialDropout3D",
     "Subtract",
+    "TimeDistributed",
     "UpSampling1D",
     "UpSampling2D",
     "UpSampling3D",

@@ -65,7 +65,7 @@ class Layer(Holder):
         self._data_format: str | None = None
         self._first_call: Call | None = None
         self._random_seed, self._random_calls = fresh_seed(), 0
-        self._takes_training = "training" in inspect.signature(self.call).parameters
+        self._keywords = frozenset(inspect.signature(self.call).parameters)
 
     def __setattr__(self, name: str, value: Any) -> None:
         # A user's `call` is traced again anyway, which shows every change to what it reads.
@@ -127,8 +127,8 @@ class Layer(Holder):
         outer, wanted = forward.training, options.pop("training", None)
         forward.training = outer if wanted is None else bool(wanted)
         if is_builtin(self.call):
-            reject(self.name, options)
-        if self._takes_training:
+            reject(self.name, {key: options.pop(key) for key in set(options) - self._keywords})
+        if "training" in self._keywords:
             options["training"] = forward.training
         outputs = forward.apply(self.call, inputs, *arguments, **options)
         forward.training = outer

@@ -17,7 +17,7 @@ from briskfit.nn.seeds import optional_seed
 from briskfit.nn.symbolic import open_shape
 
 
-class _Random(Layer):
+class Random(Layer):
     """Draws from its own `seed` if it has one, and else from the model's."""
 
     def __init__(self, seed: int | None = None, **options: Any) -> None:
@@ -30,8 +30,14 @@ class _Random(Layer):
             raise StateError(f"Call {self.name} itself, as in layer(x), rather than its call().")
         return forward.random_bits(shape, self.seed)
 
+    def _dropped(self, values: Array, rate: float, shape: tuple[Any, ...]) -> Array:
+        """`values` after dropout, by a mask of that shape."""
+        if not rate:
+            return values
+        return np.where(self._bits(shape) >= int(rate * 2**32), values * (1 / (1 - rate)), 0)
 
-class Dropout(_Random):
+
+class Dropout(Random):
     """Zero a share `rate` of the values, and scale up the rest to keep the mean.
 
     The mask has `noise_shape`, where 1 shares it along an axis and `None` is the input's size.
@@ -61,13 +67,10 @@ class Dropout(_Random):
     def call(self, inputs: Array, training: bool = False) -> Array:
         self._one_array(inputs)
         shape = self._mask_shape(inputs)
-        if not (training and self.rate):
-            return inputs
-        kept = self._bits(shape) >= int(self.rate * 2**32)
-        return np.where(kept, inputs * (1 / (1 - self.rate)), 0)
+        return self._dropped(inputs, self.rate, shape) if training else inputs
 
 
-class GaussianNoise(_Random):
+class GaussianNoise(Random):
     """Add noise of mean 0 and deviation `stddev`."""
 
     def __init__(self, stddev: float, seed: int | None = None, **options: Any) -> None:
