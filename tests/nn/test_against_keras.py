@@ -261,6 +261,7 @@ def test_two_inputs_two_outputs_shared_and_nested(keras):
     y = [(x[0][:, :1] > 0).astype("float32"), x[1][:, :2] * 2]
     ours, theirs = assert_train_alike(keras, script, x, y, validation_split=0.25)
     assert [layer.name for layer in ours.layers] == [layer.name for layer in theirs.layers]
+    assert ours.metrics_names == list(ours.evaluate(x, y, verbose=0, return_dict=True))
     mine, reference = (m.evaluate(x, y, batch_size=50, verbose=0) for m in (ours, theirs))
     assert_all_close(mine, reference, 1e-4)
     assert_all_close(

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -29,16 +30,26 @@ from nn.support import (
 def test_mnist_from_bytes_without_a_float_copy(shared_data):
     with np.load(shared_data / "mnist" / "mnist.npz") as file:
         x, y, x_test, y_test = (file[k] for k in ("x_train", "y_train", "x_test", "y_test"))
-    stack = [layers.Rescaling(1 / 255), layers.Flatten(), layers.Dense(128, "relu")]
-    model = bf.Sequential([*stack, layers.Dense(10, "softmax")], seed=0)
-    model.compile("adam", SPARSE, metrics=["accuracy"]).fit(x, y, verbose=0)
-    tracemalloc.start()
-    model.fit(x, y, epochs=5, initial_epoch=1, verbose=0)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert x.dtype == np.uint8 and peak < x.nbytes / 10
-    accuracy = model.evaluate(x_test, y_test, verbose=0, return_dict=True)["accuracy"]
-    assert accuracy == np.mean(model.predict(x_test).argmax(1) == y_test) >= 0.972
+    accuracies = []
+    for seed in range(3):
+        stack = [layers.Rescaling(1 / 255), layers.Flatten(), layers.Dense(128, "relu")]
+        model = bf.Sequential([*stack, layers.Dense(10, "softmax")], seed=seed)
+        model.compile("adam", SPARSE, metrics=["accuracy"]).fit(x, y, verbose=0)
+        tracemalloc.start()
+        model.fit(x, y, epochs=5, initial_epoch=1, verbose=0)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert x.dtype == np.uint8 and peak < x.nbytes / 10
+        accuracies.append(model.evaluate(x_test, y_test, verbose=0)[1])
+        assert accuracies[-1] == np.mean(model.predict(x_test).argmax(1) == y_test)
+    assert np.mean(accuracies) >= 0.972
+
+
+def test_the_manual_runs():
+    page = (Path(__file__).parents[2] / "docs" / "networks.md").read_text(encoding="utf-8")
+    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert blocks
+    exec("\n".join(blocks), {"__name__": "manual"})
 
 
 def test_memory_beyond_the_order_is_flat_in_the_rows():
@@ -177,7 +188,7 @@ def test_frozen_layers_keep_their_weights_and_cost_no_gradient(compilations):
 def test_an_autoencoder_trains_the_encoder_that_it_shares():
     x = normal(400, 2) @ normal(2, 6, seed=1)
     inputs = bf.Input((6,))
-    encoder = bf.Model(inputs, layers.Dense(2, name="code")(inputs))
+    encoder = bf.Model([inputs], [layers.Dense(2, name="code")(inputs)])
     decoded = layers.Dense(6, name="decoder")(encoder(inputs))
     model = bf.Model(inputs, decoded, seed=0).compile(optimizers.Adam(0.02), "mse")
     untrained = encoder.predict(x)

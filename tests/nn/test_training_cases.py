@@ -118,6 +118,20 @@ def test_a_users_loss_never_broadcasts_a_column_against_a_row():
     assert model.evaluate(x, y, verbose=0) == pytest.approx(expected, rel=1e-5)
 
 
+def test_a_users_loss_may_take_other_shapes_but_not_broadcast_them():
+    x, y = normal(10, 3), normal(10, 1)
+    for careless in (lambda t, p: np.mean((t - p) ** 2), lambda t, p: np.mean(t - p[:, 0])):
+        with pytest.raises(ShapeError, match="broadcasts y_true"):
+            identity(3, careless).evaluate(x, y)
+    careful = [
+        lambda t, p: np.abs(np.broadcast_to(t, p.shape) - p),
+        lambda t, p: t[:, 0] * p[:, 1] + (t - p[:, :1])[:, 0],
+        lambda t, p: np.sign(t - t.T) * (p[:, :1] - p[:, 0]),
+    ]
+    scores = identity(3, careful[0], metrics=careful[1:]).evaluate(x, y, verbose=0)
+    assert_all_close(scores, [np.mean(function(y, x)) for function in careful])
+
+
 @pytest.mark.parametrize(
     ("loss", "shape", "hint"),
     [
@@ -154,8 +168,9 @@ def test_normalization_must_be_adapted():
     for call in (lambda: model.predict(x), lambda: model.fit(x, x), lambda: norm(x)):
         with pytest.raises(StateError, match="adapt"):
             call()
-    norm.adapt(x)
-    assert_all_close([model.predict(x)], [(x - x.mean(0)) / x.std(0)])
+    for seen in (x, 3 * x + 1):
+        norm.adapt(seen)
+        assert_all_close([model.predict(x)], [(x - seen.mean(0)) / seen.std(0)])
 
 
 def test_softmax_over_one_unit_is_an_error():

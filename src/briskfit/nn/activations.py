@@ -10,6 +10,7 @@ import numpy as np
 
 from briskfit import ops
 from briskfit.errors import ArgumentTypeError, ShapeError
+from briskfit.graph.numpy_shapes import axes_of
 from briskfit.graph.tracer import Array
 from briskfit.nn.arguments import look_up
 
@@ -104,7 +105,7 @@ def exponential(x: Array) -> Array:
 
 def below_maximum(x: Array, axis: Any = -1) -> Array:
     """x less its maximum: the same to a softmax, and safe to exponentiate."""
-    if all(np.shape(x)[each] == 1 for each in np.atleast_1d(axis).tolist()):
+    if all(np.shape(x)[each] == 1 for each in axes_of(axis, np.ndim(x))):
         raise ShapeError(
             "A softmax over one unit is always 1, so nothing could be learnt. "
             'Use one unit with "sigmoid" and "binary_crossentropy", or a unit for each class.'

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 
 from briskfit.graph import integers, primitives
-from briskfit.graph.nodes import VIEWS, Node, Op, walk
+from briskfit.graph.nodes import ELEMENTWISE, VIEWS, Node, Op, dependants, walk
 from briskfit.graph.program import ROWS
 from briskfit.graph.tracer import Array, Tracer, trace
 from briskfit.nn.activations import softmax
@@ -77,6 +77,20 @@ def is_linear(scores: Array) -> bool:
         if source or keeps:
             linear.add(node)
     return scores.node in linear
+
+
+def is_broadcast_against(targets: Node, predictions: Node, roots: Iterable[Node]) -> bool:
+    """Whether the targets, as they came, get stretched over the predictions' units or rows."""
+    order = walk(roots, [targets, predictions])
+    predicted = dependants(order, [predictions])
+    return any(
+        predictions in node.inputs or len(row_axes(node)) > 1
+        for node in order
+        if node.op in ELEMENTWISE
+        and node in predicted
+        and targets in node.inputs
+        and node.shape != targets.shape
+    )
 
 
 def couples_rows(roots: Iterable[Node]) -> bool:

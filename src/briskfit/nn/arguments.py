@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import difflib
+import contextlib
 import math
 import numbers
 import re
@@ -57,7 +57,9 @@ def real(name: str, value: Any, low: float = -math.inf, below: float = math.inf)
     """`value` as a finite float with low <= value < below."""
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value.item()
-    if not (isinstance(value, numbers.Real) and math.isfinite(value) and low <= value < below):
+    if not (
+        isinstance(value, numbers.Real) and math.isfinite(value) and low <= float(value) < below
+    ):
         span = f" in [{low:g}, {below:g})" if low > -math.inf else ""
         raise ArgumentError(f"{name} must be a finite number{span}, got {value!r}.")
     return float(value)
@@ -77,10 +79,17 @@ def one_of(name: str, value: Entry, *choices: Any) -> Entry:
     return value
 
 
+def real_type(dtype: Any) -> DType:
+    """A type of real numbers, from any of NumPy's spellings."""
+    with contextlib.suppress(TypeError):
+        if np.dtype(dtype).kind in "biuf":
+            return np.dtype(dtype)
+    raise ArgumentError(f'dtype must be a type of real numbers, such as "float32"; got {dtype!r}.')
+
+
 def float_width(dtype: Any) -> DType:
     """The type in which a model computes."""
-    name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
-    return np.dtype(one_of("dtype", name, "float32", "float64"))
+    return np.dtype(one_of("dtype", real_type(dtype).name, "float32", "float64"))
 
 
 def look_up(kind: str, name: Any, table: Mapping[str, Entry]) -> Entry:
@@ -91,6 +100,8 @@ def look_up(kind: str, name: Any, table: Mapping[str, Entry]) -> Entry:
     for key, entry in table.items():
         if key.replace("_", "").lower() == wanted:
             return entry
+    import difflib
+
     close = difflib.get_close_matches(name.lower(), table, 1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
     raise ArgumentError(f"Unknown {kind} {name!r}.{hint} The choices are: {', '.join(table)}.")

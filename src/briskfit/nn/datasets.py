@@ -101,13 +101,15 @@ def check_rows(arrays: Mapping[str, Values]) -> None:
 def check_numbers(array: Values, name: str, dtype: DType, whole: bool = False) -> None:
     """Check that all values are finite in the model's float width."""
     limit = _LIMITS[dtype.itemsize]
-    kind = "whole numbers" if whole else f"finite in {dtype}"
+    kind = "whole numbers" if whole else f"finite in float{8 * dtype.itemsize}"
     check_values(array, name, f"values must be {kind}", -limit, limit, whole)
 
 
 def fit_targets(array: Values, head: Head, output: Symbolic, name: str, dtype: DType) -> Values:
     """Targets in the shape that the head's loss and metrics take, with their values checked."""
     shape, kinds = output.shape, head.targets
+    if not shape:
+        raise ShapeError(f"The output {head.name} is one number, but must have a row for each row.")
     for kind in dict.fromkeys(kinds):
         wanted = shape[:-1] if kind == "labels" and len(shape) > 1 else shape
         fitted = _reshaped(array, wanted)

@@ -67,7 +67,14 @@ class Loss(Revised):
 
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Array:
         y_true, y_pred = (x if is_traced(x) else np.asarray(x) for x in (y_true, y_pred))
-        return self.reduce(apply(self.call, y_true, y_pred), sample_weight)
+        return self.reduce(self.values(y_true, y_pred), sample_weight)
+
+    def values(self, y_true: Array, y_pred: Array) -> Array:
+        """`call`, traced as a user's function if it is one."""
+        values = apply(self.call, y_true, y_pred)
+        if values is None or isinstance(values, tuple | dict):
+            raise ArgumentError(f"{self.name} must return one array, with a value for each row.")
+        return values if is_traced(values) else np.asarray(values)
 
     def reduce(self, values: Array, sample_weight: Array | None = None) -> Array:
         if sample_weight is not None:

@@ -62,6 +62,8 @@ class Network(Layer):
         names = [layer.name for layer in layers]
         if repeated := {name for name in names if names.count(name) > 1}:
             raise ArgumentError(f"Layers need distinct names, but {sorted(repeated)} are repeated.")
+        if isinstance(outputs, list | tuple) and len(outputs) == 1:
+            (outputs,) = outputs
         self._inputs, self._outputs = trees.map_leaves(lambda value: value, (inputs, outputs))
         self._calls, self._layers, self.built = calls, layers, True
         if not self.trainable:

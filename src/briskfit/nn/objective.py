@@ -7,15 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from briskfit.errors import ArgumentError
+from briskfit.errors import ArgumentError, ShapeError
 from briskfit.graph import trees
+from briskfit.graph.capture import Recording
 from briskfit.graph.nodes import Node
 from briskfit.graph.tracer import Array, node_of, trace
 from briskfit.nn import losses, metrics
-from briskfit.nn.analysis import couples_rows
+from briskfit.nn.analysis import couples_rows, is_broadcast_against
 from briskfit.nn.arguments import real
 from briskfit.nn.forward import Pass
 from briskfit.nn.metrics.base import Batch, Metric
+from briskfit.nn.symbolic import open_shape
 from briskfit.nn.weights import Weight
 
 
@@ -112,6 +114,17 @@ def _metrics_by_output(given: Any, names: Sequence[str]) -> list[Any]:
     return by_name(given, names, "metrics")
 
 
+def _check_shapes(y_true: Array, y_pred: Array, recordings: Sequence[Recording]) -> None:
+    """Users' functions may take targets of any shape, but must not broadcast them by accident."""
+    results = trees.leaves([recording.nodes for recording in recordings])
+    if is_broadcast_against(y_true.node, y_pred.node, results):
+        raise ShapeError(
+            f"A loss or metric broadcasts y_true, of shape {open_shape(y_true)}, against the "
+            f"predictions, of shape {open_shape(y_pred)}. Index them to one shape, as in "
+            "y_true[:, 0] and y_pred[:, 0], or if it is meant, use np.broadcast_to on y_true."
+        )
+
+
 class Scored(NamedTuple):
     """A traced batch's reports, of which the first is the loss to minimise."""
 
@@ -139,9 +152,9 @@ def score(
         # Labels go straight to integers: float32 could not tell large ones apart.
         if any(kind != "labels" for kind in head.targets):
             y_true = y_true.astype(forward.dtype)
-        probabilities = y_pred
+        probabilities, known = y_pred, len(forward.recordings)
         if head.loss is not None:
-            values = forward.apply(head.loss.call, y_true, y_pred).astype(forward.dtype)
+            values = head.loss.values(y_true, y_pred).astype(forward.dtype)
             value = head.loss.reduce(values, weights)
             terms.append(value * head.loss_weight)
             parts.append(Report(f"{head.name}_loss", [value.node]))
@@ -152,6 +165,7 @@ def score(
             batch = Batch(y_true, y_pred, probabilities, weights if weighted else None)
             sums = forward.apply(metric.sums, batch)
             measures.append(Report(key, [node_of(each, forward.dtype) for each in sums], metric))
+        _check_shapes(y_true, y_pred, forward.recordings[known:])
     of_rows += trees.leaves([recording.nodes for recording in forward.recordings])
     terms += map(trace, forward.penalties)
     if not terms:

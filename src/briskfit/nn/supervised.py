@@ -68,6 +68,13 @@ class Supervised(Predictor):
             raise StateError('Call compile first, as in model.compile("adam", "mse").')
         return self._optimizer
 
+    @property
+    def metrics_names(self) -> list[str]:
+        """The names of what `evaluate` returns."""
+        heads = self._heads
+        parts = [f"{head.name}_loss" for head in heads if head.loss and len(heads) > 1]
+        return ["loss", *parts, *[name for head in heads for name in head.metrics]]
+
     def _watched(self) -> list[Any]:
         return [*super()._watched(), *(self._objective.parts if self._objective else ())]
 

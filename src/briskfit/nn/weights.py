@@ -21,6 +21,7 @@ from briskfit.graph.tracer import (
     trace,
 )
 from briskfit.nn import initializers
+from briskfit.nn.arrays import as_array
 from briskfit.nn.forward import active
 from briskfit.nn.revisions import Revised
 from briskfit.nn.seeds import fresh_seed
@@ -91,7 +92,7 @@ class Weight(Revised, ArrayTracer):
     def checked(self, values: Any) -> Values:
         """A copy of `values` in this weight's type, if they have its shape and are finite."""
         with np.errstate(over="ignore"):
-            array = np.array(values, self.dtype, order="C")
+            array = np.array(as_array(values, self.name), self.dtype, order="C")
         if array.shape != self.shape:
             raise ShapeError(f"{self.name} has shape {self.shape}, got values of {array.shape}.")
         if not np.isfinite(array).all():
@@ -108,6 +109,7 @@ class Weight(Revised, ArrayTracer):
             return
         if self._home is None:
             self._values = self.checked(values)
+            self._revise()  # A layer may have compiled in values that are not on the device.
         else:
             self._home[1].write(self.checked(values))
         self._assigned = True

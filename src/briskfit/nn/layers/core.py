@@ -12,7 +12,7 @@ import numpy as np
 from briskfit.errors import ArgumentError, ArgumentTypeError, ShapeError
 from briskfit.graph.tracer import Array
 from briskfit.nn import initializers, regularizers
-from briskfit.nn.arguments import one_of, whole
+from briskfit.nn.arguments import one_of, real_type, whole
 from briskfit.nn.forward import apply
 from briskfit.nn.layers.activation import Activation
 from briskfit.nn.layers.base import Layer
@@ -39,7 +39,7 @@ class InputLayer(Layer):
             raise ArgumentError(f"Input needs the shape of one row, such as (8,); got {shape!r}.")
         sizes = [None if size is None else whole("Each size in Input", size) for size in shape]
         self._first_call = call = Call(self, (), {})
-        call.outputs = Symbolic((None, *sizes), np.dtype(dtype or "float32"), call)
+        call.outputs = Symbolic((None, *sizes), real_type(dtype or "float32"), call)
         self.built = True
 
     def _wiring(self) -> tuple[Any, Any]:

@@ -12,7 +12,7 @@ import numpy as np
 from briskfit.backends.protocol import Values
 from briskfit.errors import ArgumentError, ShapeError, StateError
 from briskfit.graph import trees
-from briskfit.graph.nodes import FLOAT32, DType
+from briskfit.graph.nodes import DType
 from briskfit.nn import regularizers
 from briskfit.nn.arguments import float_width, reject, snake_case, whole
 from briskfit.nn.revisions import Revised
@@ -101,7 +101,9 @@ class Holder(Revised):
     @property
     def dtype(self) -> str:
         """The float width in which the layer computes."""
-        return (FLOAT32 if self._float_width is None else self._float_width).name
+        # `dtype.name` would take microseconds, at every call of a model.
+        width = self._float_width
+        return "float32" if width is None else f"float{8 * width.itemsize}"
 
     @property
     def trainable(self) -> bool:

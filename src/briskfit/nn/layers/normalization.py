@@ -131,11 +131,15 @@ class Normalization(_AlongAxes):
             )
         width = np.dtype(self.dtype) if forward is None else forward.dtype
         wide = np.promote_types(inputs.dtype, width)
-        inputs, mean = inputs.astype(wide), self._spread(self.mean).astype(wide)
-        deviation = np.maximum(np.sqrt(self._spread(self.variance)), 1e-7)
+        # As constants, the statistics bring no float64 into a program whose data is float32.
+        mean, variance = (
+            np.atleast_1d(self._spread(x if self._given else x.numpy()))
+            for x in (self.mean, self.variance)
+        )
+        deviation = np.maximum(np.sqrt(variance), 1e-7)
         if self.invert:
-            return (inputs * deviation.astype(wide) + mean).astype(width)
-        return (inputs - mean).astype(width) * (1 / deviation).astype(width)
+            return (inputs.astype(wide) * deviation + mean).astype(width)
+        return (inputs.astype(wide) - mean).astype(width) * (1 / deviation)
 
 
 class Affine(_AlongAxes):

@@ -12,7 +12,6 @@ from briskfit.graph.tracer import Array
 from briskfit.nn import losses
 from briskfit.nn.arguments import one_of, real, whole
 from briskfit.nn.arrays import same_but_for_last_axis
-from briskfit.nn.forward import apply
 from briskfit.nn.loss_functions import at_labels, mean_squared_error, paired, row_mean
 from briskfit.nn.losses import Targets, ratio
 from briskfit.nn.metrics.base import Batch, Metric
@@ -43,7 +42,7 @@ class MeanMetricWrapper(MeanOverRows):
         self.targets = self.loss.targets
 
     def values(self, batch: Batch) -> Array:
-        return apply(self.loss.call, batch.y_true, batch.y_pred)
+        return self.loss.values(batch.y_true, batch.y_pred)
 
 
 class _OfLoss(MeanMetricWrapper):
