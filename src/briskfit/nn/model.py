@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from briskfit.backends import holding
 from briskfit.backends.protocol import Values
 from briskfit.errors import ArgumentError, ArgumentTypeError
 from briskfit.nn import classes, programs
@@ -95,21 +96,23 @@ class Model(Supervised):
         data = self._weighted(data, class_weight)
         steps = math.ceil(data.rows / batch_size)
         self._history = history = History({"verbose": verbose, "epochs": epochs, "steps": steps})
-        for epoch in span:
-            order = np.arange(data.rows, dtype=np.int32) if data.chosen is None else data.chosen
-            if shuffle and steps > 1:
-                order = order if data.chosen is None else order.copy()
-                np.random.default_rng((self._random_seed, _SHUFFLING, self._epochs)).shuffle(order)
-            self._epochs += 1
-            title = f"Epoch {epoch + 1}/{epochs}"
-            with display.stage(title) as watch:
-                logs = self._train(data, order, batch_size, watch)
-                del order
-                if held is not None and (epoch + 1) % period == 0:
-                    scores = self._evaluate(held, held_batch)
-                    logs |= {f"val_{name}": value for name, value in scores.items()}
-            history.record(epoch, logs)
-            display.line(title, logs)
+        with holding(*data.arrays, *(held.arrays if held else ())):
+            for epoch in span:
+                order = np.arange(data.rows, dtype=np.int32) if data.chosen is None else data.chosen
+                if shuffle and steps > 1:
+                    order = order if data.chosen is None else order.copy()
+                    stream = (self._random_seed, _SHUFFLING, self._epochs)
+                    np.random.default_rng(stream).shuffle(order)
+                self._epochs += 1
+                title = f"Epoch {epoch + 1}/{epochs}"
+                with display.stage(title) as watch:
+                    logs = self._train(data, order, batch_size, watch)
+                    del order
+                    if held is not None and (epoch + 1) % period == 0:
+                        scores = self._evaluate(held, held_batch)
+                        logs |= {f"val_{name}": value for name, value in scores.items()}
+                history.record(epoch, logs)
+                display.line(title, logs)
         return history
 
     def _hold_out(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from briskfit.backends.protocol import Backend, Values
+from briskfit.backends.protocol import Backend, Queued, Values
 from briskfit.errors import DivergenceError
 from briskfit.graph import primitives
 from briskfit.graph.integers import static
@@ -141,6 +142,8 @@ class Loop(Plan):
         size = sum(math.prod(static(node.shape)) for node in outputs)
         self._most_steps = max(1, _SLICE_VALUES // size)
         self._rows_per_slice = 0.0
+        # A GPU is fed from Python as it goes, and each slice would cost it a read-back.
+        self._queue = self.executable if isinstance(self.executable, Queued) else None
 
     def run(
         self,
@@ -153,15 +156,26 @@ class Loop(Plan):
         """Pass once over `rows` rows. `watch` is told the share that is done, between slices."""
         batch_size = min(self._own_batch or batch_size, rows)
         totals, done = Totals(self.reports), 0
+
+        def handed_over(first: int, steps: int) -> None:
+            if watch is not None:
+                watch(min(1, (done + steps * batch_size) / rows), dict)
+            counter.iterations = first + steps
+
         while done < rows:
             count = min(max(1, int(self._rows_per_slice / batch_size)), self._most_steps)
+            count = self._most_steps if self._queue else count
             starts = np.arange(done, min(rows, done + count * batch_size), batch_size)
             sizes, first = np.minimum(rows - starts, batch_size), counter.iterations
             steps = {"start": starts, "rows": sizes, "step": np.arange(first, first + len(starts))}
-            # Ctrl-C is noticed only once the run is over, so the steps are counted before it.
-            counter.iterations += len(starts)
             began = time.perf_counter()
-            outputs, diverged = self.executable.run(arrays, steps)
+            if self._queue:
+                progress = functools.partial(handed_over, first)
+                outputs, diverged = self._queue.run_queued(arrays, steps, progress)
+            else:
+                # Ctrl-C is noticed only once the run is over, so the steps are counted before it.
+                counter.iterations += len(starts)
+                outputs, diverged = self.executable.run(arrays, steps)
             elapsed = time.perf_counter() - began
             if diverged:
                 counter.iterations = first + len(outputs[0])
