@@ -102,7 +102,7 @@ def projection(direction, outputs):
 def test_a_compiled_stack(torch, seed):
     """Every family at every batch size, behind a convolution that needs its input's gradient."""
     choose = random.Random(seed).choice
-    family, rows = draws.FAMILIES[seed % 8], [1, 4, 20, 50][seed // 8]
+    family, rows = draws.FAMILIES[seed % 8], [1, 4, 20, 50][seed // 8 % 4]
     rank, dtype = 1 + seed % 3, "float64" if seed % 5 == 4 else "float32"
     sizes = {1: range(9, 41), 2: range(6, 15), 3: range(4, 7)}[rank]
     shape = (choose([1, 2, 3, 6]), *[choose(sizes) for _ in range(rank)])

@@ -40,10 +40,10 @@ class Convolution(Spatial, Activation):
     ) -> None:
         recipes = {}
         for name in (*self._kernels, "bias"):
-            first = options.pop(f"{name}_initializer", "zeros" if name == "bias" else None)
-            recipes[f"{name}_initializer"] = initializers.get(first or "glorot_uniform")
-            penalty = options.pop(f"{name}_regularizer", None)
-            recipes[f"{name}_regularizer"] = regularizers.get(penalty)
+            first, penalty = f"{name}_initializer", f"{name}_regularizer"
+            default = "zeros" if name == "bias" else "glorot_uniform"
+            recipes[first] = initializers.get(options.pop(first, default))
+            recipes[penalty] = regularizers.get(options.pop(penalty, None))
         super().__init__(data_format, activation=activation, **options)
         vars(self).update(recipes)
         self.use_bias = bool(use_bias)

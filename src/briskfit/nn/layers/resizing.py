@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from briskfit import ops
 from briskfit.errors import ArgumentError, ShapeError
 from briskfit.graph.numpy_shapes import cut
 from briskfit.graph.tracer import Array
@@ -89,11 +90,12 @@ class UpSampling(Spatial):
 
 def _interpolate(inputs: Array, factor: int, axis: int) -> Array:
     """Split each cell of an axis into `factor`, with values on the lines between cells' centres."""
-    shape = inputs.shape
+    shape, spread = inputs.shape, (..., *[None] * (inputs.ndim - 1 - axis))
+    places = ops.arange(shape[axis])[spread]
     # A cell at an end is its own neighbour.
-    previous = np.concatenate([cut(inputs, axis, 0, 1), cut(inputs, axis, 0, -1)], axis)
-    following = np.concatenate([cut(inputs, axis, 1, None), cut(inputs, axis, -1, None)], axis)
-    offsets = ((np.arange(factor) + 0.5) / factor - 0.5).reshape(-1, *[1] * len(shape[axis + 1 :]))
+    previous = np.where(places == 0, inputs, np.roll(inputs, 1, axis))
+    following = np.where(places == shape[axis] - 1, inputs, np.roll(inputs, -1, axis))
+    offsets = ((np.arange(factor) + 0.5) / factor - 0.5)[spread]
     shares = (np.maximum(-offsets, 0), 1 - np.abs(offsets), np.maximum(offsets, 0))
     before, own, after = (
         np.expand_dims(cells, axis + 1) * share
