@@ -3,16 +3,27 @@
 from __future__ import annotations
 
 import contextlib
-import math
-import numbers
 import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 
+from briskfit.checks import one_of, positive, real, whole
 from briskfit.errors import ArgumentError, ArgumentTypeError
 from briskfit.graph.nodes import DType
+
+__all__ = [
+    "float_width",
+    "look_up",
+    "one_of",
+    "positive",
+    "real",
+    "real_type",
+    "reject",
+    "snake_case",
+    "whole",
+]
 
 Entry = TypeVar("Entry")
 
@@ -42,41 +53,6 @@ def reject(owner: str, options: Mapping[str, Any]) -> None:
                 f"{owner} does not support the argument {name}={value!r:.60}. "
                 "Check its spelling, or leave it out."
             )
-
-
-def whole(name: str, value: Any, least: int = 1) -> int:
-    """`value` as an integer of at least `least`."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer):
-        raise ArgumentError(f"{name} must be an integer of at least {least}, got {value!r}.")
-    if value < least:
-        raise ArgumentError(f"{name} must be at least {least}, got {value}.")
-    return int(value)
-
-
-def real(name: str, value: Any, low: float = -math.inf, below: float = math.inf) -> float:
-    """`value` as a finite float with low <= value < below."""
-    if isinstance(value, np.ndarray) and value.ndim == 0:
-        value = value.item()
-    if not (
-        isinstance(value, numbers.Real) and math.isfinite(value) and low <= float(value) < below
-    ):
-        span = f" in [{low:g}, {below:g})" if low > -math.inf else ""
-        raise ArgumentError(f"{name} must be a finite number{span}, got {value!r}.")
-    return float(value)
-
-
-def positive(name: str, value: Any) -> float:
-    """`value` as a finite float above 0."""
-    if real(name, value) <= 0:
-        raise ArgumentError(f"{name} must be above 0, got {value!r}.")
-    return float(value)
-
-
-def one_of(name: str, value: Entry, *choices: Any) -> Entry:
-    if value not in choices:
-        listed = ", ".join(map(repr, choices))
-        raise ArgumentError(f"{name} must be one of {listed}; got {value!r}.")
-    return value
 
 
 def real_type(dtype: Any) -> DType:
