@@ -168,7 +168,9 @@ class Bodies:
                 )
                 value = cell.get()
         else:
-            value = code.read(pointer, type)
+            value = code.read(
+                pointer, type, anywhere=not (integers.leaves(*place.indices) or place.guards)
+            )
         return code.binary("icmp ne", value, 0) if place.buffer.dtype == BOOL else value
 
     def _by_fullness(
@@ -176,10 +178,7 @@ class Bodies:
     ) -> None:
         """Where masks are slow, keep them for the vectors that need them."""
         full = self.code.binary("icmp eq", self.code.mask_bits(mask), (1 << mask.type.lanes) - 1)
-        with self.code.when(full):
-            whole()
-        with self.code.when(self.code.binary("xor", full, 1)):
-            part()
+        self.code.either(full, whole, part)
 
     def store_all(self, stores: Sequence[Store], point: Point) -> None:
         # Every value comes first, since some may read what another store overwrites.
@@ -191,11 +190,11 @@ class Bodies:
             return self._store_each(stores, values, point, checked=True)
         # A sum is finite only if all its terms are, so one test clears the usual case.
         total = functools.reduce(functools.partial(self.code.binary, "fadd"), guarded)
-        suspect = self.code.binary("icmp ne", self._not_finite(total, point)[1], 0)
-        with self.code.when(suspect, rarely=True):
-            self._store_each(stores, values, point, checked=True)
-        with self.code.when(self.code.binary("xor", suspect, 1)):
-            return self._store_each(stores, values, point, checked=False)
+        return self.code.either(
+            self.code.binary("icmp eq", self._not_finite(total, point)[1], 0),
+            lambda: self._store_each(stores, values, point, checked=False),
+            lambda: self._store_each(stores, values, point, checked=True),
+        )
 
     def _store_each(
         self, stores: Sequence[Store], values: Sequence[Value], point: Point, checked: bool

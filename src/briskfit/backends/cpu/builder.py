@@ -7,7 +7,7 @@ So emitters state each value where they use it, and loop-invariant work still le
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -153,10 +153,33 @@ class Function:
         type = Type(left.type.element, len(picks))
         return self.pure(f"shufflevector {left}, {right}, {sequence(picks)}", type, [left, right])
 
-    def transposed(self, rows: Sequence[Value]) -> Sequence[Value]:
-        """As many vectors, which hold the matrix column by column. Both its sides are powers of 2."""
+    def transposed(self, rows: Sequence[Value], group: int) -> Sequence[Value]:
+        """As many vectors, which hold the matrix column by column. Its sides are powers of 2.
+
+        Shuffles are fastest within each `group` of lanes, and next when they move whole groups.
+        """
+        lanes, count = rows[0].type.lanes, len(rows)
+        if not group < lanes == count:
+            return self._zipped(rows, lanes)
+        # Turn each square of `group` rows and lanes, and then the grid that those squares make.
+        squares = [self._zipped(rows[i : i + group], group) for i in range(0, count, group)]
+        columns = []
+        for line in zip(*squares, strict=True):
+            vectors = list(line)
+            picks = [[i for i in range(2 * lanes) if i // group % 2 == odd] for odd in (0, 1)]
+            for _ in range(len(vectors).bit_length() - 1):
+                pairs = list(zip(vectors[::2], vectors[1::2], strict=True))
+                vectors = [self.shuffle(*pair, pick) for pick in picks for pair in pairs]
+            columns.append(vectors)
+        return [vector for line in zip(*columns, strict=True) for vector in line]
+
+    def _zipped(self, rows: Sequence[Value], group: int) -> Sequence[Value]:
+        """Transpose within each group of lanes, by interleaving the two halves again and again."""
         lanes, half = rows[0].type.lanes, len(rows) // 2
-        zips = [[start + i // 2 + i % 2 * lanes for i in range(lanes)] for start in (0, lanes // 2)]
+        zips = [
+            [i - i % group + start + i % group // 2 + i % 2 * lanes for i in range(lanes)]
+            for start in (0, group // 2)
+        ]
         for _ in range(half.bit_length()):
             pairs = zip(rows[:half], rows[half:], strict=True)
             rows = [self.shuffle(left, right, picks) for left, right in pairs for picks in zips]
@@ -213,15 +236,22 @@ class Function:
         type = Type("ptr", max(pointer.type.lanes, offset.type.lanes))
         return self.pure(f"getelementptr {element}, {pointer}, {offset}", type, [pointer, offset])
 
-    def read(self, pointer: Value, type: Type) -> Value:
-        """Load memory that does not change while the result is in use."""
-        return self.pure(f"load {type}, {pointer}, align 1", type, [pointer], reads=True)
+    def read(self, pointer: Value, type: Type, anywhere: bool = False) -> Value:
+        """Load memory that does not change meanwhile; `anywhere` if no test has to protect it."""
+        return self.pure(f"load {type}, {pointer}, align 1", type, [pointer], reads=not anywhere)
 
     def load(self, pointer: Value, type: Type) -> Value:
         return self.effect(f"load {type}, {pointer}, align 1", type)
 
     def store(self, pointer: Value, value: Value) -> None:
         self.effect(f"store {value}, {pointer}, align 1")
+
+    def spill(self, values: Sequence[Value]) -> Value:
+        """Put values of one type side by side on the stack."""
+        start = self.allocate(values[0].type, len(values))
+        for number, value in enumerate(values):
+            self.store(self.advance(start, str(value.type), number), value)
+        return start
 
     def cell(self, initial: Value) -> Cell:
         cell = Cell(self, self.allocate(initial.type), initial.type)
@@ -239,13 +269,28 @@ class Function:
         self._scopes[-1].lines.extend(inner.lines)
 
     @contextmanager
-    def when(self, condition: Value, rarely: bool = False) -> Iterator[None]:
+    def when(self, condition: Value) -> Iterator[None]:
         body, end = self._name(), self._name()
-        odds = ', !prof !{!"branch_weights", i32 1, i32 2000}' * rarely
         with self._scope(protects=True) as lines:
-            lines += [f"br {condition}, label %{body}, label %{end}{odds}", f"{body}:"]
+            lines += [f"br {condition}, label %{body}, label %{end}", f"{body}:"]
             yield
             lines += [f"br label %{end}", f"{end}:"]
+
+    def either(
+        self, usual: Value, then: Callable[[], object], otherwise: Callable[[], object]
+    ) -> None:
+        """`if usual: then() else: otherwise()`, laid out for the first."""
+        first, second, end = self._name(), self._name(), self._name()
+        odds = '!prof !{!"branch_weights", i32 2000, i32 1}'
+        # A scope around both keeps what either hoists ahead of the branch.
+        with self._scope(protects=False) as whole:
+            whole.append(f"br {usual}, label %{first}, label %{second}, {odds}")
+            for label, emit in ((first, then), (second, otherwise)):
+                with self._scope(protects=True) as lines:
+                    lines.append(f"{label}:")
+                    emit()
+                    lines.append(f"br label %{end}")
+            whole.append(f"{end}:")
 
     @contextmanager
     def loop(self, stop: Value, start: Value | None = None) -> Iterator[Value]:

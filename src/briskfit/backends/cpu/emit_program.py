@@ -86,7 +86,7 @@ class _Driver:
 
     def word(self, number: int, type: Type = WORD) -> Value:
         """A word of the frame. It is always there to read, so the load goes to the entry."""
-        return self.code.pure(f"load {type}, {self.slot(number)}", type, [])
+        return self.code.read(self.slot(number), type, anywhere=True)
 
     def define(self, symbol: Integer, value: Value) -> None:
         (atom,) = integers.leaves(symbol)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from briskfit.backends.cpu.layouts import Layout
 from briskfit.backends.cpu.placement import Placement
@@ -16,7 +17,7 @@ from briskfit.backends.cpu.target import Target
 from briskfit.backends.cpu.tiling import TRANSPOSED, Schedule, Tiler, operations
 from briskfit.graph import integers
 from briskfit.graph.integers import Atom
-from briskfit.graph.nodes import FLOAT32
+from briskfit.graph.nodes import FLOAT32, Node, Op, walk
 from briskfit.graph.program import Program
 from briskfit.lowering import kernels, lower, reshaping
 from briskfit.lowering.fusion import prune
@@ -39,6 +40,37 @@ class Plan:
     schedules: dict[Kernel, Schedule]
     #: Temporaries that hold one chunk of rows, of which each thread has its own.
     scratch: set[Buffer]
+
+    @cached_property
+    def lookaheads(self) -> dict[Kernel, list[tuple[Node, Atom]]]:
+        """The kernel that fetches the next rows of the data, with each gather and its row."""
+        rows, gathers = self.rows, {}
+        top = [step for phase in self.phases for step in phase.steps if isinstance(step, Kernel)]
+        for kernel in top:
+            row = row_variable(kernel, rows.extent)
+            for node in kernel.epilogue if row in kernel.variables else ():
+                if row and self._gathers_rows(node, kernel, row):
+                    gathers[node.attribute.buffer] = node, row
+        by_rows = {step for phase in self.phases for step in phase.rows}
+        # With several chunks to a thread, the next rows are needed before the phase is over.
+        hosts = [k for k in top if k.reduction and (k in by_rows or rows.chunks <= rows.threads)]
+        if not hosts:
+            return {}
+        host = max(
+            hosts, key=lambda k: self.schedules[k].cycles * (rows.chunks if k in by_rows else 1)
+        )
+        return {host: list(gathers.values())}
+
+    def _gathers_rows(self, node: Node, kernel: Kernel, row: Atom) -> bool:
+        """Whether a node loads from rows of an input, of half a cache line or more, in a given order."""
+        if [each.op for each in walk([node])] != [Op.LOAD, Op.LOAD]:
+            return False
+        (buffer, indices, _), order = node.attribute, node.inputs[0].attribute
+        stride = self.layouts[buffer].strides[0]
+        if not (buffer.role is order.buffer.role is Role.INPUT and isinstance(stride, int)):
+            return False
+        by_row = integers.leaves(*order.indices) & set(kernel.variables) == {row}
+        return by_row and indices[0] == PICKED and stride * buffer.dtype.itemsize >= 32
 
     @property
     def cycles(self) -> float:

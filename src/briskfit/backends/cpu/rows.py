@@ -44,7 +44,7 @@ class Rows:
     most_groups: int = 1
 
     def typical(self, value: Integer) -> int:
-        return max(0, integers.resolve(value, self.hints, _UNKNOWN))
+        return max(0, integers.resolve(value, {**self.hints, "count": self.chunk}, _UNKNOWN))
 
     def elements(self, buffers: Iterable[Buffer]) -> int:
         return sum(self.typical(integers.product(buffer.shape)) for buffer in buffers)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from briskfit.backends.cpu.layouts import Layout, fitted_lanes
 from briskfit.graph import integers
@@ -120,7 +120,7 @@ class Tiler:
                     copies[place], strides[place], extra = axes[0], 1, extra + cost
         if copies:
             plain = self._tiled(vector, lanes, strides)
-            yield Schedule(plain.cycles + extra, vector, lanes, plain.tile, copies=copies)
+            yield replace(plain, cycles=plain.cycles + extra, copies=copies)
 
     def _transposing(
         self, vector: Atom, lanes: int, strides: Mapping[Access, int | None]
@@ -187,7 +187,8 @@ class Tiler:
             return passes * (steps * step * (1 + 0.015 * scattered) + points * finish + 10)
 
         tile = min(self._tiles(vector, units, uses), key=cycles)
-        return Schedule(cycles(tile), vector, lanes, {v: n for v, n in tile.items() if n > 1})
+        sides = {variable: side for variable, side in tile.items() if side > 1}
+        return Schedule(cycles(tile), vector, lanes, sides)
 
     def _misses(self, place: Access) -> tuple[float, list[Atom]]:
         """Cycles to fetch a line of an operand, and the variables that lead to other lines.

@@ -1,0 +1,197 @@
+"""Prints the reduction of one tile, with an accumulator in a register for each of its points."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+
+from briskfit.backends.cpu import arithmetic
+from briskfit.backends.cpu.bodies import Point
+from briskfit.backends.cpu.builder import BIT, Cell, Type, Value, constant, type_of
+from briskfit.backends.cpu.loops import BLOCK_BYTES, Nest, Units
+from briskfit.backends.cpu.tiling import operations, panel_width
+from briskfit.graph import integers, primitives
+from briskfit.graph.integers import Atom, Integer
+from briskfit.graph.nodes import INT32, Node, Op
+from briskfit.lowering import kernels
+from briskfit.lowering.kernels import Role
+from briskfit.lowering.reshaping import COMBINE
+
+#: Loops, and epilogues, are unrolled while that leaves at most this many operations.
+_UNROLLED, _UNROLLED_EPILOGUE = 24, 130
+
+
+class Reducer:
+    def __init__(self, nest: Nest) -> None:
+        assert nest.kernel.reduction
+        self.nest, self.code, self.bodies = nest, nest.code, nest.bodies
+        self.kind, self.variables, self.term, self.guards = nest.kernel.reduction
+        # The longest side first: its loads are used at once, and only the others need registers.
+        self.tiled = sorted((nest.axes[x] for x in nest.schedule.tile), key=lambda axis: -axis.tile)
+        self.points: list[Units] = []
+        self.totals: list[Cell] = []
+        self.winners: list[Cell] = []
+
+    def reduce(self, corner: Units) -> None:
+        nest, code, dtype = self.nest, self.code, self.term.dtype
+        for offsets in itertools.product(*[range(axis.tile) for axis in self.tiled]):
+            units = dict(corner)
+            for axis, offset in zip(self.tiled, offsets, strict=True):
+                # A point beyond the end repeats the last one, so one tile serves every extent.
+                unit = corner[axis.variable] + offset
+                units[axis.variable] = integers.minimum(unit, axis.units - 1) if offset else unit
+            self.points.append(units)
+            start = primitives.identity(self.kind, dtype)
+            self.totals.append(code.cell(constant(start, type_of(dtype, nest.schedule.lanes))))
+            if self.kind == "argmax":
+                self.winners.append(code.cell(constant(0, type_of(INT32, nest.schedule.lanes))))
+        for place in self._distant(nest.kernel.epilogue):
+            for point in map(nest.point, self.points):
+                self.bodies.prefetch(place, point, written=place.buffer in nest.kernel.writes)
+        self._terms(self._order(), {}, self.guards, masked=False)
+        totals = [cell.get() for cell in self.totals]
+        if nest.schedule.vector in self.variables:
+            totals = [self._across_lanes(total) for total in totals]
+        results = {kernels.reduced(dtype): totals, kernels.WINNER: [x.get() for x in self.winners]}
+        used = {node: values for node, values in results.items() if node in nest.kernel.epilogue}
+        self._finish(corner, used)
+
+    def _finish(self, corner: Units, results: Mapping[Node, Sequence[Value]]) -> None:
+        """Run the epilogue. A short one is unrolled; a long one loops over the tile, on the stack."""
+        nest, code, kernel, tiled = self.nest, self.code, self.nest.kernel, self.tiled
+
+        def store(units: Units, values: Mapping[Node, Value]) -> None:
+            point = nest.point(units)
+            point.values.update(values)
+            self.bodies.store_all(kernel.stores, point)
+
+        # A repeated point stores the same value again, unless the epilogue reads what it writes.
+        whole = all(axis.units % axis.tile == 0 for axis in tiled)
+        repeatable = whole or kernel.reads.isdisjoint(kernel.writes)
+        size = len(self.points) * (operations(kernel.epilogue) + len(kernel.accesses) - 2)
+        if not tiled or (repeatable and size <= _UNROLLED_EPILOGUE):
+            for number, units in enumerate(self.points):
+                store(units, {node: values[number] for node, values in results.items()})
+            return
+        stacks = {node: code.spill(values) for node, values in results.items()}
+        with ExitStack() as loops:
+            offsets = {}
+            for axis in sorted(tiled, key=lambda axis: list(corner).index(axis.variable)):
+                count = integers.minimum(axis.units - corner[axis.variable], axis.tile)
+                offsets[axis.variable] = loops.enter_context(nest.loop(count, axis.tile))
+            flat = kernels.flat_index([offsets[x.variable] for x in tiled], [x.tile for x in tiled])
+            store(
+                {variable: unit + offsets.get(variable, 0) for variable, unit in corner.items()},
+                {node: nest.pick(stacks[node], x[0].type, flat) for node, x in results.items()},
+            )
+
+    def _distant(self, nodes: Sequence[Node]) -> list[kernels.Access]:
+        """The loads of weights that are too large to stay in the core's own cache between steps."""
+        weights = [place for place in kernels.loads_in(nodes) if place.buffer.role is Role.STATE]
+        return [
+            place for place in weights if self.nest.plan.rows.bytes([place.buffer]) > BLOCK_BYTES
+        ]
+
+    def _order(self) -> list[Atom]:
+        if self.kind == "argmax":
+            return list(self.variables)
+        row, vector = self.nest.row, self.nest.schedule.vector
+        # Blocks of rows lie far apart, and the rows within one lie closest of all.
+        places = {row: int(self.nest.plan.rows.in_lanes), vector: -1 if vector == row else 2}
+        return sorted(self.variables, key=lambda variable: places.get(variable, 0))
+
+    def _terms(
+        self, variables: Sequence[Atom], units: Units, guards: Sequence[Integer], masked: bool
+    ) -> None:
+        """Open the loops of the reduction. `guards` are those that no branch has dealt with."""
+        nest = self.nest
+        varying = {*variables, *nest.schedule.tile, nest.schedule.vector}
+        if ready := [guard for guard in guards if varying.isdisjoint(integers.leaves(guard))]:
+            test = self.bodies.condition(ready, nest.point({**self.points[0], **units}))
+            with self.code.when(test or constant(1, BIT)):
+                return self._terms(variables, units, [x for x in guards if x not in ready], masked)
+        if not variables:
+            return self._accumulate(units, guards, masked)
+        axis = nest.axes[variables[0]]
+
+        def descend(unit: Integer, masked: bool = masked) -> None:
+            self._terms(variables[1:], {**units, axis.variable: unit}, guards, masked)
+
+        remaining = integers.product(nest.axes[variable].units for variable in variables)
+        size = len(self.points) * (1 + operations(nest.kernel.terms))
+        short = isinstance(remaining, int) and remaining * size <= _UNROLLED
+        width = panel_width(axis.variable, kernels.loads_in(nest.kernel.terms), nest.plan.layouts)
+        if axis.lanes > 1:
+            with nest.loop(axis.count // axis.lanes) as unit:
+                descend(unit)
+            if (left := axis.count % axis.lanes) != 0:
+                with self.code.when(nest.index.holds(left - 1)):
+                    descend(axis.count // axis.lanes, masked=True)
+        elif width and not short:
+            # Walk a panel at a time, so that the inner loop needs no division.
+            with nest.loop(integers.ceil_divide(axis.count, width)) as panel:
+                count = integers.minimum(axis.count - panel * width, width)
+                with nest.loop(count, width) as unit:
+                    descend(panel * width + unit)
+        else:
+            for unit in nest.unrolled(axis.count, axis.count, short):
+                descend(unit)
+        return None
+
+    def _accumulate(self, units: Units, guards: Sequence[Integer], masked: bool) -> None:
+        nest, code, term = self.nest, self.code, self.term
+        self._fetch_next_panel(units)
+        for number, corner in enumerate(self.points):
+            point = nest.point({**corner, **units})
+            point.assumed = frozenset(self.guards) - frozenset(guards)
+            if nest.schedule.vector in self.variables and not masked:
+                point.tail = 0
+            old = self.totals[number].get()
+            if self.kind == "sum" and term.op is Op.MULTIPLY and term.dtype.kind == "f":
+                factors = [self.bodies.value(factor, point) for factor in term.inputs]
+                new = code.intrinsic("fmuladd", *factors, old)
+            else:
+                new = self._combine(self.bodies.value(term, point), old)
+            if self.winners:
+                self._track_winner(self.winners[number], old, new, point)
+            counts = self.bodies.condition([*guards, point.tail if masked else 0], point)
+            self.totals[number].set(code.select(counts, new, old) if counts else new)
+
+    def _fetch_next_panel(self, units: Units) -> None:
+        """While one panel of weights serves every tile of rows, the next one is on its way."""
+        nest = self.nest
+        if nest.schedule.vector != nest.row or nest.row not in nest.kernel.variables:
+            return
+        for place in self._distant(nest.kernel.terms):
+            layout = nest.plan.layouts[place.buffer]
+            if (
+                layout.axis is not None
+                and integers.as_atom(place.indices[layout.axis]) in nest.kernel.variables
+            ):
+                panel = layout.strides[layout.axis] * place.buffer.dtype.itemsize
+                self.bodies.prefetch(place, nest.point({**self.points[0], **units}), ahead=panel)
+
+    def _combine(self, left: Value, right: Value) -> Value:
+        op = COMBINE.get(self.kind, Op.MAXIMUM)
+        return arithmetic.operate(self.code, op, [left, right], self.term.dtype)
+
+    def _track_winner(self, winner: Cell, old: Value, new: Value, point: Point) -> None:
+        code, variables = self.code, self.variables
+        changed = code.binary("fcmp une" if old.type.is_float else "icmp ne", new, old)
+        if old.type.is_float:  # The first NaN keeps its place.
+            changed = code.binary("and", changed, code.binary("fcmp ord", old, old))
+        flat = kernels.flat_index([x.value for x in variables], [x.extent for x in variables])
+        position = self.bodies.value(primitives.extent(flat), point)
+        winner.set(code.select(changed, position, winner.get()))
+
+    def _across_lanes(self, value: Value) -> Value:
+        """Fold the halves of a vector together until one lane is left."""
+        code, scalar = self.code, Type(value.type.element)
+        while (half := value.type.lanes // 2) > 1:
+            value = self._combine(
+                *[code.shuffle(value, value, range(i, i + half)) for i in (0, half)]
+            )
+        return self._combine(
+            *[code.pure(f"extractelement {value}, i32 {i}", scalar, [value]) for i in (0, 1)]
+        )

@@ -1,0 +1,192 @@
+"""The outer loops of a kernel: their order, their tiles, and the share of one thread."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from briskfit.backends.cpu.bodies import Bodies, Point
+from briskfit.backends.cpu.builder import Module, Type, Value
+from briskfit.backends.cpu.planner import Plan
+from briskfit.backends.cpu.rows import CHUNK, COUNT, THREAD, THREADS
+from briskfit.backends.cpu.target import Target
+from briskfit.graph import integers
+from briskfit.graph.integers import Atom, Integer
+from briskfit.graph.nodes import Op
+from briskfit.lowering import kernels, maths
+from briskfit.lowering.kernels import Kernel, Role
+from briskfit.lowering.phases import Sharing, row_variable
+
+#: The part of a core's own cache that one operand of a product may take.
+BLOCK_BYTES = 530_000
+#: Weights of more bytes than this go in the outer loop, where they are read only once.
+_CACHED_BYTES = 200_000
+
+#: For each variable, a position counted in units: vectors along the lanes, and else elements.
+Units: TypeAlias = Mapping[Atom, Integer]
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A variable as it runs in one call: over `count` values from `origin`, in units of `lanes`."""
+
+    variable: Atom
+    origin: Integer
+    count: Integer
+    lanes: int
+    tile: int
+
+    @property
+    def units(self) -> Integer:
+        return integers.ceil_divide(self.count, self.lanes)
+
+    @property
+    def tiles(self) -> Integer:
+        return integers.ceil_divide(self.units, self.tile)
+
+
+class Nest:
+    """The function of one kernel, as it is being printed."""
+
+    def __init__(
+        self, module: Module, target: Target, plan: Plan, kernel: Kernel, sharing: Sharing
+    ) -> None:
+        self.plan, self.sharing = plan, sharing
+        self.schedule = schedule = plan.schedules[kernel]
+        self.kernel = kernel.rewritten(maths.expand)
+        if not target.has_floor:
+            self.kernel = self.kernel.rewritten(
+                lambda x: maths.expand(x, maths.floor_by_rounding) if x.op is Op.FLOOR else x
+            )
+        self.bodies = Bodies(module, target, plan.layouts)
+        self.code, self.index = self.bodies.code, self.bodies.index
+        self.row = row_variable(kernel, plan.rows.extent)
+        lanes = {schedule.vector: schedule.lanes, schedule.across: schedule.across_lanes}
+        self.axes = {}
+        for variable in kernel.all_variables:
+            chunked = sharing is Sharing.ROWS and variable == self.row
+            origin, count = (CHUNK * plan.rows.chunk, COUNT) if chunked else (0, variable.extent)
+            self.axes[variable] = Axis(
+                variable, origin, count, lanes.get(variable, 1), schedule.tile.get(variable, 1)
+            )
+
+    @property
+    def tiled(self) -> list[Axis]:
+        """The longest side first: its loads are used at once, and only the others need registers."""
+        return sorted((self.axes[x] for x in self.schedule.tile), key=lambda axis: -axis.tile)
+
+    @contextmanager
+    def loop(self, stop: Integer, bound: Integer | None = None) -> Iterator[Integer]:
+        """Count up to `stop`, which is at most `bound`."""
+        if stop == 1:
+            yield 0
+            return
+        with self.code.loop(self.index.value(stop)) as counter:
+            yield self.index.bind("n", stop if bound is None else bound, counter)
+
+    def unrolled(self, stop: Integer, bound: Integer, unroll: bool) -> Iterator[Integer]:
+        """A loop to write as `for`: it yields each number, or once a counter over them."""
+        if unroll:
+            yield from range(self.plan.rows.typical(stop))
+        else:
+            with self.loop(stop, bound) as counter:
+                yield counter
+
+    def pick(self, start: Value, type: Type, number: Integer) -> Value:
+        """One of the values that lie side by side on the stack."""
+        return self.code.load(self.index.address(start, str(type), number), type)
+
+    def point(self, units: Units, vector: Atom | None = None) -> Point:
+        """The point at the given unit of each variable."""
+        vector = vector or self.schedule.vector
+        bindings = {x: self.axes[x].origin + unit for x, unit in units.items()}
+        if vector is None or vector not in units:
+            return Point(bindings)
+        axis = self.axes[vector]
+        position = units[vector] * axis.lanes + self.index.lane(axis.lanes)
+        bindings[vector] = axis.origin + position
+        whole = axis.count % axis.lanes == 0
+        return Point(bindings, vector, axis.lanes, 0 if whole else axis.count - 1 - position)
+
+    # The outer loops.
+
+    def _order(self) -> list[Atom]:
+        """Outermost first: the panels of the largest buffer, which threads then own, and so on."""
+        kernel, typical = self.kernel, self.plan.rows.typical
+
+        def weight(place: kernels.Access) -> float:
+            size = typical(self.plan.layouts[place.buffer].size) * place.buffer.dtype.itemsize
+            if place.buffer.role is Role.STATE and self.sharing is not Sharing.ROWS:
+                return size * 2
+            shared = self.row is None or self.row not in integers.leaves(*place.indices)
+            if kernel.reduction and shared and size > _CACHED_BYTES:
+                return math.inf
+            return (
+                size if place.buffer in kernel.writes and not self.schedule.across else size / 1e9
+            )
+
+        def pace(variable: Atom, place: kernels.Access) -> float:
+            """How far a step of the variable moves through the buffer; 0 if it does not."""
+            offset = self.plan.layouts[place.buffer].offset(place.indices)
+            jump = max(self.plan.rows.lanes, self.axes[variable].lanes)
+            if isinstance(variable.extent, int) and variable.extent <= jump:
+                jump = 1
+            start = dict.fromkeys(kernel.all_variables, 0)
+            ends = [integers.substitute(offset, start | {variable: x}) for x in (0, jump)]
+            distance = abs(integers.resolve(ends[1] - ends[0], self.plan.rows.hints, 64))
+            return distance / jump * self.axes[variable].lanes
+
+        places = sorted(kernel.accesses, key=weight, reverse=True)
+        if self.schedule.across:
+            places = [kernel.stores[0].target]
+        return sorted(kernel.variables, key=lambda x: -pace(x, places[0]))
+
+    @contextmanager
+    def tiles(self) -> Iterator[dict[Atom, Integer]]:
+        """Loop over the tiles, and yield the first unit of each variable."""
+        axes = [self.axes[variable] for variable in self._order()]
+        counts: list[Integer] = [axis.tiles for axis in axes]
+        firsts: list[Integer] = [0] * len(axes)
+        numbers: list[Integer] = []
+        with ExitStack() as loops:
+            if size := self._cache_block(axes):
+                firsts[1] = size * loops.enter_context(
+                    self.loop(integers.ceil_divide(counts[1], size))
+                )
+                counts[1] = integers.minimum(counts[1] - firsts[1], size)
+            if self.sharing is Sharing.RANGES:
+                numbers = loops.enter_context(self._own_range(counts))
+            numbers += [loops.enter_context(self.loop(count)) for count in counts[len(numbers) :]]
+            corner = {}
+            for axis, first, number in zip(axes, firsts, numbers, strict=True):
+                if first + number != 0:
+                    number = self.index.bind("n", axis.tiles, self.index.value(first + number))
+                corner[axis.variable] = number * axis.tile
+            yield corner
+
+    @contextmanager
+    def _own_range(self, counts: Sequence[Integer]) -> Iterator[list[Integer]]:
+        """Run this thread's share of as many outer loops as it takes to divide the work evenly."""
+        depth, most = 1, len(counts) - (self.kernel.reduction is None)
+        while depth < most and self.plan.rows.typical(integers.product(counts[:depth])) < 64:
+            depth += 1
+        total = integers.product(counts[:depth])
+        start, stop = (self.index.value(total * (THREAD + i) // THREADS) for i in (0, 1))
+        with self.code.loop(stop, start) as counter:
+            yield kernels.split_index(self.index.bind("n", total, counter), counts[:depth])
+
+    def _cache_block(self, axes: Sequence[Axis]) -> int:
+        """How many tiles of the inner loop fit the cache, if not all of them do; else 0."""
+        reduction, typical = self.kernel.reduction, self.plan.rows.typical
+        if reduction is None or len(axes) != 2:
+            return 0
+        inner = axes[1]
+        terms = math.prod(typical(self.axes[x].count) for x in reduction.variables)
+        each = max(1, terms * inner.tile * inner.lanes * reduction.term.dtype.itemsize)
+        blocks = -(-typical(inner.tiles) * each // BLOCK_BYTES)
+        size = -(-typical(inner.tiles) // max(1, blocks))
+        # Each block reads the other operand again, which a narrow one would not repay.
+        return size if blocks > 1 and size * inner.tile * inner.lanes >= 48 else 0
