@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from briskfit.graph import primitives, scan
 from briskfit.graph.integers import Integer
-from briskfit.graph.nodes import ELEMENTWISE, Node, Op, Shape, replace, walk
+from briskfit.graph.nodes import BOOL, ELEMENTWISE, Node, Op, Shape, replace, walk
+from briskfit.graph.numpy_shapes import merge
 from briskfit.graph.primitives import Labels, Stride
 
 
@@ -39,11 +40,29 @@ def _align(operand: Node, rank: int) -> Node:
     return primitives.reshape(operand, (operand.shape[0], *ones, *operand.shape[1:]))
 
 
+def _batch_padding(node: Node, shape: Shape) -> Node | None:
+    """Shared pieces of a concatenation, with the batch axis, so that it is still seen as one."""
+    pads: list[Node] = []
+    pending, join = [node], Op.OR if node.dtype == BOOL else Op.ADD
+    while pending:
+        term = pending.pop()
+        if term.shape != shape[1:] or term.op not in (Op.PAD, join) or len(pads) > 1024:
+            return None
+        if term.op is Op.PAD:
+            piece = primitives.broadcast(term.inputs[0], (shape[0], *term.inputs[0].shape))
+            pads.append(_batch(term, {term.inputs[0]: piece}, shape))
+        else:
+            pending.extend(reversed(term.inputs))
+    return merge(pads)
+
+
 def _batch(node: Node, batched: Mapping[Node, Node], shape: Shape) -> Node:
     operands = [batched.get(operand, operand) for operand in node.inputs]
     attribute = node.attribute
     if node.op in ELEMENTWISE or node.op is Op.BROADCAST:
         operands = [_align(batched[x], len(shape)) if x in batched else x for x in node.inputs]
+        if node.op in (Op.ADD, Op.OR):
+            operands = [_batch_padding(x, shape) or x for x in operands]
     elif node.op is Op.RESHAPE:
         return primitives.reshape(operands[0], shape)
     elif node.op is Op.TRANSPOSE:
