@@ -7,4 +7,5 @@ from briskfit.graph import (  # noqa: F401
     numpy_indexing,
     numpy_reductions,
     numpy_shapes,
+    special,
 )
