@@ -1,0 +1,1 @@
+"""`Trainer`: gradient steps on any parametric function."""
