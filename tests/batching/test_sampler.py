@@ -136,6 +136,13 @@ def test_every_row_is_as_likely_in_every_place(sampling):
     assert any(len(set(order)) < 7 for order in orders) == (sampling == "random")
 
 
+def test_a_long_shuffle_is_a_uniform_permutation():
+    order = make("shuffle", 100_000).order(0)
+    assert (np.sort(order) == np.arange(100_000)).all()
+    for before in (np.arange(100_000), np.roll(order, 1)):
+        assert stats.chisquare(np.histogram2d(before, order, 20)[0].ravel()).pvalue > 1e-3
+
+
 def test_buckets_hold_similar_lengths_in_no_order():
     lengths = np.random.default_rng(0).integers(1, 200, 10_007)
     sampler = make("bucket", len(lengths), 16, lengths=lengths)

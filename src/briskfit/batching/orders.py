@@ -5,13 +5,15 @@ Batches are consecutive runs of that array, so only the last can be short.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.random import Generator
 from numpy.typing import NDArray
 
 from briskfit.errors import DataError
+
+if TYPE_CHECKING:  # numpy.random is slow to import.
+    from numpy.random import Generator
 
 Indices = NDArray[np.signedinteger[Any]]
 
@@ -19,6 +21,8 @@ Indices = NDArray[np.signedinteger[Any]]
 _POOL = 128
 #: Draws are made this many at a time, which keeps their temporary arrays in the cache.
 _CHUNK = 1 << 15
+#: For these numbers of rows, a vectorised sort beats swapping, and its 32-bit keys seldom tie.
+_SORTED_SHUFFLES = range(1 << 9, 1 << 21)
 
 
 def _count_up(size: int) -> Indices:
@@ -48,7 +52,15 @@ class Shuffle(Sequential):
 
     def draw(self, generator: Generator) -> Indices:
         order = _count_up(self.rows)
-        generator.shuffle(order)
+        if self.rows not in _SORTED_SHUFFLES:
+            generator.shuffle(order)
+            return order
+        # Random high halves put the rows, in the low halves, in random order.
+        keys = generator.bit_generator.random_raw(self.rows).astype("<u8", copy=False)
+        rows = keys.view("<i4")[::2]
+        rows[:] = order
+        keys.sort()
+        order[:] = rows
         return order
 
 
