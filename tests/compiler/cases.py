@@ -142,6 +142,9 @@ SMOOTH = [
         y = np.zeros_like(a); y += b; y.T[0] = u; np.exp(b, out=y, where=m); y
         y = a[1:]; a *= 2; y[0] = 5; a.sort(); b.fill(s); y, a, b
         y = s * 1; z = y; z += 1; y, z
+        y = np.zeros_like(s); z = y; y += s; z
+        y = np.einsum('xy->yx', a); z = a[np.array(1)]; a += 1; y, z
+        a[0], a[1] = a[1], a[0]; b[1:] += b[:-1]; v[:] = v[::-1]; a, b, v
         a[1].reshape(2, 2)[0] = s; b[:, ::2].ravel()[0] = 9; t[:, 1].reshape(-1)[0] = 9; a, b, t
         y = np.take(a, 0, 0); z = np.broadcast_to(a, (2, 3, 4)); r = np.tile(a, 1); d = a.diagonal(); a += 1; r += 2; y, z, r, d
     """),
@@ -167,6 +170,7 @@ SPECIAL = [
         edge[edge > 1] = np.nan; edge[2:4] = -np.inf; edge
         np.argsort(ties, stable=True), np.searchsorted(np.sort(edge), edge), np.searchsorted(np.sort(edge), edge, 'right')
         np.allclose(edge, edge), np.allclose(edge, edge, equal_nan=True), np.interp(edge, [0, 1, 7], u)
+        np.interp(edge, [-2, -1, 0, 1, 2, 8], [1, np.inf, np.inf, 2, -np.inf, 0])
         y = s / s; y // 0.1, y % 0.1, y * 1e8 % 7
         y = u / u; np.floor(np.log10(y * [10, 1e3, 1e5])), np.floor(np.log2(y * [8, 8192, 2.0**29])), np.floor(np.cbrt(y * [27, 64, 1e9]))
     """),

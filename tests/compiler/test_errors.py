@@ -17,6 +17,8 @@ UNTRACEABLE = [
     (lambda x: max(x[0, 0], 0), "min or max", "np.maximum"),
     (lambda x: math.exp(x[0, 0]), "math.exp", "np.exp"),
     (lambda x: x.sum().item(), "Python number", "NumPy's functions"),
+    (lambda x: f"{x.sum():.2f}", "Python number", "NumPy's functions"),
+    (lambda x: x.cumsum(dtype=bool), "dtype=bool", "np.any"),
     (lambda x: np.asarray(x), "np.asarray", "as it is"),
     (lambda x: np.array([x, x]), "np.array([x, y])", "np.stack"),
     (lambda x: np.array([x[0, 0]], float), "Python number", "NumPy's functions"),

@@ -65,7 +65,8 @@ def value_at(expression, point):
     return total
 
 
-@pytest.mark.parametrize("seed", range(4))
+# Seed 26 draws a product of high degree, on which an unbounded search for a proof takes minutes.
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 26])
 def test_simplifying_keeps_the_value_and_proofs_are_true(seed):
     source, proved = random.Random(seed), 0
     for _ in range(300):

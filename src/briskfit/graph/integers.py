@@ -250,6 +250,8 @@ def is_nonnegative(value: Integer) -> bool:
 
 @lru_cache(maxsize=16384)
 def _prove(value: Expression) -> bool:
+    if any(len(atoms) > 4 for atoms in value.terms):
+        return False  # The search is exponential in the degree, and no index gets this far.
     doubtful = [
         (atoms, factor)
         for atoms, factor in value.terms.items()

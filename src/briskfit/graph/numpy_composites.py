@@ -95,7 +95,11 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Arr
     with tracing():
         start = np.maximum(searchsorted(xp[:-1], x, "right") - 1, 0)
         slope = (fp[start + 1] - fp[start]) / (xp[start + 1] - xp[start])
-        inside = np.where(x >= xp[-1], fp[-1], fp[start] + slope * (x - xp[start]))
+        forward, backward = (fp[end] + slope * (x - xp[end]) for end in (start, start + 1))
+        # Beside an infinite value, at most one end of the segment gives the answer.
+        spare = np.where(fp[start] == fp[start + 1], fp[start], backward)
+        spare = np.where(x == xp[start], fp[start], np.where(np.isnan(x), x, spare))
+        inside = np.where(x >= xp[-1], fp[-1], np.where(np.isnan(forward), spare, forward))
     inside = np.where(x > xp[-1], fp[-1] if right is None else right, inside)
     return np.where(x < xp[0], fp[0] if left is None else left, inside)
 

@@ -241,11 +241,11 @@ def read(array: Tracer, key: Any) -> Array:
         return Selection(array.node, key.node)
     index = _Index(array.node.shape, key)
     # NumPy copies for an index that has arrays, and for one element, unless an ellipsis is given.
-    dots = any(item is ... for item in (key if isinstance(key, tuple) else (key,)))
-    if any(each.ndim for each in index.arrays.values()):
+    items = key if isinstance(key, tuple) else (key,)
+    if any(x.ndim for x in index.arrays.values()) or any(isinstance(x, np.ndarray) for x in items):
         return trace(index.read(array.node))
     view = array.viewed(index.read, index.write)
-    return view if view.ndim or dots else view.copy()
+    return view if view.ndim or any(item is ... for item in items) else view.copy()
 
 
 @implements("assignment")

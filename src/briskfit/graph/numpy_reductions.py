@@ -51,6 +51,8 @@ def _widened(a: Tracer, dtype: Any) -> Array:
     if dtype is None and a.dtype.kind != "f":
         size = max(a.dtype.itemsize, context().integer_dtype.itemsize)
         dtype = f"{'u' if a.dtype.kind == 'u' else 'i'}{size}"
+    if dtype is not None and np.dtype(dtype) == BOOL:
+        refuse("A sum or product cannot be traced with dtype=bool.", "Use np.any or np.all.")
     return a if dtype is None else a.astype(dtype)
 
 
@@ -237,7 +239,10 @@ def einsum(subscripts: str, *operands: Any, optimize: Any = False) -> Array:
     if any(len(set(names)) != len(names) for _, names in labelled):
         refuse("einsum cannot be traced along a diagonal.", "Use np.diagonal or np.trace.")
     broadcast = max([n for n, term in zip(spare, terms, strict=True) if "." in term], default=0)
-    return _contract(labelled, labels(wanted, broadcast))
+    first, result = labelled[0][1], labels(wanted, broadcast)
+    if len(nodes) == 1 and set(first) == set(result):  # NumPy gives a view.
+        return np.transpose(operands[0], [first.index(label) for label in result])
+    return _contract(labelled, result)
 
 
 def _check_inner(left: Node, right: Node, pairs: Sequence[tuple[int, int]]) -> None:

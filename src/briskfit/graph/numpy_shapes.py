@@ -59,7 +59,9 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) 
     a = trace(node_of(a))
     kind = a.dtype if dtype is None else a.astype(dtype).dtype
     sizes = a.node.shape if shape is None else _shape_of(shape)
-    return trace(primitives.broadcast(node_of(fill_value, kind), sizes))
+    result = trace(primitives.broadcast(node_of(fill_value, kind), sizes))
+    # With no axes it is still an array, which `+=` changes in place, and not a scalar.
+    return result if sizes else result[...]
 
 
 def _filled(value: int, a: Any, dtype: Any = None, *, shape: Any = None) -> Array:

@@ -211,6 +211,9 @@ class Tracer(NDArrayOperatorsMixin):
             refuse("A traced scalar cannot be iterated over.", "Use np.atleast_1d(x).")
         return iter([self[position] for position in range(self.shape[0])])
 
+    def __format__(self, specification: str) -> str:
+        return self.__float__() if specification else repr(self)
+
     def __round__(self, digits: int | None = None) -> Array:
         return self.__float__() if digits is None else self.round(digits)
 
