@@ -125,6 +125,7 @@ def _needs_buffer(node: Node, places: int, repeated: bool) -> bool:
     if not node.shape:
         # A scalar is computed once, ahead of a kernel's loops, which is cheaper than a barrier.
         return node.op in FORMULAS
-    arrays = sum(bool(operand.shape) for operand in node.inputs)
-    cheap = node.dtype == BOOL or (node.op in _CHEAP and arrays == 1)
+    size = integers.product(node.shape)
+    arrays = sum(integers.product(operand.shape) == size for operand in node.inputs)
+    cheap = node.dtype == BOOL or (node.op in _CHEAP and arrays <= 1)
     return places > _MOST_COPIES or (not cheap and (places > 1 or repeated))

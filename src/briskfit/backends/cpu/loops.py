@@ -73,11 +73,6 @@ class Nest:
                 variable, origin, count, lanes.get(variable, 1), schedule.tile.get(variable, 1)
             )
 
-    @property
-    def tiled(self) -> list[Axis]:
-        """The longest side first: its loads are used at once, and only the others need registers."""
-        return sorted((self.axes[x] for x in self.schedule.tile), key=lambda axis: -axis.tile)
-
     @contextmanager
     def loop(self, stop: Integer, bound: Integer | None = None) -> Iterator[Integer]:
         """Count up to `stop`, which is at most `bound`."""

@@ -14,7 +14,7 @@ from briskfit.backends.cpu.layouts import Layout
 from briskfit.backends.cpu.placement import Placement
 from briskfit.backends.cpu.rows import CACHE_BYTES, DONE, GROUP, Rows, candidates
 from briskfit.backends.cpu.target import Target
-from briskfit.backends.cpu.tiling import TRANSPOSED, Schedule, Tiler, operations
+from briskfit.backends.cpu.tiling import Schedule, Tiler, operations
 from briskfit.graph import integers
 from briskfit.graph.integers import Atom
 from briskfit.graph.nodes import FLOAT32, Node, Op, walk
@@ -28,6 +28,8 @@ from briskfit.lowering.phases import Phase, Sharing, cut, row_local, row_variabl
 _DIVISIBLE = 3000
 #: Cycles that a thread loses when a kernel is divided otherwise than its neighbours are.
 _REGROUPING = 4000
+#: Cycles to copy a vector into another layout, within a core's own cache and beyond it.
+_COPYING = (6, 12)
 #: The cycles of a barrier, and the bytes that arrive in a cycle from beyond a core's own cache.
 _BARRIER, _FAR_BYTES = 800, 16
 
@@ -209,6 +211,7 @@ class _Planner:
         if source not in kernel.writes:
             home.steps.append(kernels.copy_kernel(source, copy))
             home.copies[source, axis] = copy
+            self.updated |= {copy} if source in self.updated else set()
         return copy
 
     def _copy_cost(self, kernel: Kernel, place: Access, axis: int) -> float | None:
@@ -222,8 +225,11 @@ class _Planner:
             return 0
         inside = self.blocks[self.blocks.index(home) + 1 :]
         repeats = math.prod(self.rows.typical(b.loop.counter.extent) for b in inside if b.loop)
-        elements = self.rows.typical(integers.product(buffer.shape))
-        return 30 + TRANSPOSED * elements / max(1, repeats)
+        # Blocks at the edges cost as much as whole ones, and far memory costs more.
+        lanes, length = self.rows.lanes, max(1, self.rows.typical(buffer.shape[axis]))
+        size = self.rows.elements([buffer]) / length * -(-length // lanes) * min(lanes, 2 * length)
+        pace = _COPYING[self.rows.bytes([buffer]) > CACHE_BYTES / 2]
+        return 40 + pace * size / lanes / max(1, repeats)
 
     def _sums_in_groups(self, kernel: Kernel) -> bool:
         """Whether to reduce over the rows chunk by chunk, while each is still in the cache."""

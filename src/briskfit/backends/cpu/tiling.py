@@ -18,8 +18,8 @@ from briskfit.lowering.kernels import PICKED, Access, Buffer, Kernel, loads_in
 from briskfit.lowering.maths import FORMULAS
 
 _LATENCY = 4
-#: Cycles an element, to move it by a gather or scatter instruction, and by a transposing copy.
-_SCATTERED, TRANSPOSED = 1.5, 0.2
+#: Cycles an element, to move it by a gather or scatter instruction.
+_SCATTERED = 1.5
 #: For operands of up to so many bytes, the cycles that it takes to bring in a cache line.
 _LINE_CYCLES = ((24_000, 0.0), (530_000, 2.0), (math.inf, 5.0))
 #: More addresses than this, at distances unknown when compiling, would not fit the registers.
@@ -134,7 +134,7 @@ class Tiler:
                 and self._stride(target, across, width) == 1
             ):
                 cycles = self._tiled(vector, lanes, {**strides, target: 1}).cycles
-                cycles += 2 * math.prod(
+                cycles += 3 * math.prod(
                     self._units(x, vector, lanes) for x in self.kernel.variables
                 )
                 yield Schedule(cycles, vector, lanes, across=across, across_lanes=width)

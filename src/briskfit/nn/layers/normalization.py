@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from briskfit import ops
 from briskfit.errors import ArgumentError, DataError, ShapeError, StateError
 from briskfit.graph.nodes import FLOAT64
 from briskfit.graph.tracer import Array
@@ -173,11 +174,13 @@ class Affine(_AlongAxes):
             )
         )
 
-    def _scaled(self, centred: Array, variance: Array) -> Array:
+    def _scaled(self, centred: Array, variance: Array, drift: Array = None) -> Array:
+        """Standardise `centred - drift`, and apply gamma and beta."""
         factor = 1 / np.sqrt(variance + self.epsilon)
         if self.gamma is not None:
             factor = factor * self._spread(self.gamma)
-        return centred * factor if self.beta is None else centred * factor + self._spread(self.beta)
+        offset = 0 if self.beta is None else self._spread(self.beta)
+        return centred * factor + (offset if drift is None else offset - drift * factor)
 
 
 class LayerNormalization(Affine):
@@ -235,8 +238,11 @@ class BatchNormalization(Affine):
             centred = inputs - self._spread(self.moving_mean)
             return self._scaled(centred, self._spread(self.moving_variance))
         mean = np.mean(inputs, self._others)
-        centred = inputs - self._spread(mean)
-        variance = np.mean(np.square(centred), self._others)
+        # The mean's slope goes by a drift of 0 in each channel, and not by every element, which
+        # spares the backward pass two trips through the array.
+        pivot = ops.stop_gradient(mean)
+        centred, drift = inputs - self._spread(pivot), mean - pivot
+        variance = np.mean(np.square(centred), self._others) - np.square(drift)
         for moving, latest in ((self.moving_mean, mean), (self.moving_variance, variance)):
             moving.assign(moving + (1 - self.momentum) * (latest - moving))
-        return self._scaled(centred, self._spread(variance))
+        return self._scaled(centred, self._spread(variance), self._spread(drift))
