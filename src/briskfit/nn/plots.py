@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from briskfit.errors import ArgumentError, DependencyError, StateError
+from briskfit.errors import ArgumentError, StateError
+from briskfit.extras import needs_extra
 
 _COLUMNS = 3
 
@@ -21,14 +22,10 @@ def plot_curves(
 
     `epochs` has, counted from 0, the epoch of each of a curve's values.
     """
-    try:
+    with needs_extra("plot", "Plotting"):
         # A figure made without pyplot needs no display, and leaves the user's own figures alone.
         from matplotlib.figure import Figure
         from matplotlib.ticker import MaxNLocator
-    except ImportError as error:
-        raise DependencyError(
-            'Plotting needs matplotlib. Install it with: pip install "briskfit[plot]"'
-        ) from error
     if not curves:
         raise StateError("There is nothing to plot, as no epoch has finished. Train for longer.")
     measures = list(dict.fromkeys(name.removeprefix("val_") for name in curves))

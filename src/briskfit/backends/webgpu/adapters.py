@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from briskfit.backends.protocol import DeviceInfo
 from briskfit.errors import DeviceError
+from briskfit.extras import needs_extra
 
 #: The optional features behind 64-bit types. Float64 functions also work on their values' bits.
 WIDE_INTEGERS, WIDE_FLOATS = frozenset(["shader-int64"]), frozenset(["shader-int64", "shader-f64"])
@@ -51,12 +52,8 @@ def limits_of(adapter: Any) -> Limits:
 @functools.cache
 def find_adapters() -> list[Any]:
     """Hardware comes first."""
-    try:
+    with needs_extra("gpu", 'device="webgpu"', DeviceError):
         import wgpu
-    except ImportError as error:
-        raise DeviceError(
-            'device="webgpu" needs the wgpu package. Install it with: pip install "briskfit[gpu]"'
-        ) from error
     found = [x for x in wgpu.gpu.enumerate_adapters_sync() if x.info["backend_type"] in _INTERFACES]
     if not found:
         raise DeviceError(
