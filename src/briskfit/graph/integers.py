@@ -7,41 +7,38 @@ compare equal. Arithmetic gives a plain `int` whenever the result is constant.
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, Literal, TypeAlias
 
 Kind = Literal["symbol", "variable", "quotient", "remainder", "minimum", "maximum"]
 
 
-class Atom:
-    """An indivisible factor.
+class Atom(str):
+    """An indivisible factor. It is its own text, which makes hashing and sorting fast.
 
     A symbol is a run-time value that is never negative. A variable counts from 0 to below its
     one operand. The other kinds apply an operation to two operands.
     """
 
-    __slots__ = ("kind", "leaves", "name", "operands", "text")
+    kind: Kind
+    name: str
+    operands: tuple[Integer, ...]
+    leaves: frozenset[Atom]
 
-    def __init__(self, kind: Kind, name: str, operands: tuple[Integer, ...]) -> None:
-        self.kind, self.name, self.operands = kind, name, operands
-        self.text = f"{name}({', '.join(map(str, operands))})" if operands else name
-        self.leaves: frozenset[Atom] = (
-            frozenset([self]) if kind in ("symbol", "variable") else leaves(*operands)
+    def __new__(cls, kind: Kind, name: str, operands: tuple[Integer, ...]) -> Atom:
+        atom = super().__new__(
+            cls, f"{name}({', '.join(map(str, operands))})" if operands else name
         )
+        atom.kind, atom.name, atom.operands = kind, name, operands
+        atom.leaves = frozenset([atom]) if kind in ("symbol", "variable") else leaves(*operands)
+        return atom
 
-    def __hash__(self) -> int:
-        return hash(self.text)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Atom, (self.kind, self.name, self.operands)
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Atom) and self.text == other.text
+    __repr__ = str.__str__
 
-    def __lt__(self, other: Atom) -> bool:
-        return self.text < other.text
-
-    def __repr__(self) -> str:
-        return self.text
-
-    @property
+    @cached_property
     def value(self) -> Expression:
         return Expression({(self,): 1})
 
@@ -62,10 +59,9 @@ class Expression:
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
         self.terms = dict(sorted(terms.items())) if len(terms) > 1 else dict(terms)
         self.text = " + ".join(
-            "*".join([str(factor)] * (factor != 1 or not atoms) + [atom.text for atom in atoms])
-            for atoms, factor in self.terms.items()
+            ["*".join(x if n == 1 and x else (str(n), *x)) for x, n in self.terms.items()]
         )
-        self.leaves = frozenset[Atom]().union(*[a.leaves for atoms in terms for a in atoms])
+        self.leaves = frozenset([leaf for atoms in terms for atom in atoms for leaf in atom.leaves])
 
     def __hash__(self) -> int:
         return hash(self.text)
@@ -77,7 +73,7 @@ class Expression:
         return self.text
 
     def __add__(self, other: Integer) -> Integer:
-        return total([self, other]) if isinstance(other, int | Expression) else NotImplemented
+        return _add(self, other) if isinstance(other, (int, Expression)) else NotImplemented
 
     __radd__ = __add__
 
@@ -91,14 +87,7 @@ class Expression:
         return -self + other
 
     def __mul__(self, other: Integer) -> Integer:
-        if not isinstance(other, int | Expression):
-            return NotImplemented
-        result: dict[Monomial, int] = {}
-        for atoms, factor in self.terms.items():
-            for other_atoms, other_factor in terms_of(other).items():
-                key = tuple(sorted(atoms + other_atoms)) if other_atoms else atoms
-                result[key] = result.get(key, 0) + factor * other_factor
-        return from_terms(result)
+        return _multiply(self, other) if isinstance(other, (int, Expression)) else NotImplemented
 
     __rmul__ = __mul__
 
@@ -139,7 +128,7 @@ def from_terms(terms: Mapping[Monomial, int]) -> Integer:
 
 def leaves(*values: Integer) -> frozenset[Atom]:
     """The symbols and variables that the values depend on."""
-    return frozenset[Atom]().union(*[v.leaves for v in values if isinstance(v, Expression)])
+    return frozenset([leaf for v in values if isinstance(v, Expression) for leaf in v.leaves])
 
 
 def as_atom(value: Integer) -> Atom | None:
@@ -157,6 +146,24 @@ def total(values: Iterable[Integer]) -> Integer:
         for atoms, factor in terms_of(value).items():
             result[atoms] = result.get(atoms, 0) + factor
     return _rejoin(result)
+
+
+# A compiler does the same few sums again and again, so the arithmetic remembers its results.
+
+
+@lru_cache(maxsize=16384)
+def _add(left: Expression, right: Integer) -> Integer:
+    return total([left, right])
+
+
+@lru_cache(maxsize=16384)
+def _multiply(left: Expression, right: Integer) -> Integer:
+    result: dict[Monomial, int] = {}
+    for atoms, factor in left.terms.items():
+        for other_atoms, other_factor in terms_of(right).items():
+            key = tuple(sorted(atoms + other_atoms)) if other_atoms else atoms
+            result[key] = result.get(key, 0) + factor * other_factor
+    return from_terms(result)
 
 
 def _rejoin(terms: dict[Monomial, int]) -> Integer:
@@ -195,6 +202,7 @@ def maximum(left: Integer, right: Integer) -> Integer:
     return _extreme("maximum", left, right)
 
 
+@lru_cache(maxsize=4096)
 def _extreme(kind: Kind, left: Integer, right: Integer) -> Integer:
     for low, high in ((left, right), (right, left)):
         if is_nonnegative(high - low):
@@ -301,8 +309,14 @@ def substitute(value: Integer, bindings: Mapping[Atom, Integer]) -> Integer:
     """Replace symbols and variables, and simplify."""
     if isinstance(value, int) or value.leaves.isdisjoint(bindings):
         return value
+    return _substitute(value, tuple((x, bindings[x]) for x in value.leaves if x in bindings))
+
+
+@lru_cache(maxsize=16384)
+def _substitute(value: Expression, pairs: tuple[tuple[Atom, Integer], ...]) -> Integer:
+    bindings = dict(pairs)
     return total(
-        product([factor, *(_substitute_atom(atom, bindings) for atom in atoms)])
+        product([factor, *[_substitute_atom(atom, bindings) for atom in atoms]])
         for atoms, factor in value.terms.items()
     )
 

@@ -100,6 +100,7 @@ class Indexer:
     def __init__(self, code: Function, look_up: Callable[[Atom], Value]) -> None:
         self.code, self._look_up = code, look_up
         self.values: dict[Atom, Value] = {}
+        self._lanes: dict[int, Integer] = {}
 
     def bind(self, name: str, extent: Integer, value: Value) -> Integer:
         """A new variable for a value that lies in `range(extent)`."""
@@ -110,9 +111,9 @@ class Indexer:
     def lane(self, lanes: int) -> Integer:
         if lanes == 1:
             return 0
-        atom = integers.variable("lane", lanes)
-        self.values[atom] = sequence(range(lanes), "i64")
-        return atom.value
+        if lanes not in self._lanes:
+            self._lanes[lanes] = self.bind("lane", lanes, sequence(range(lanes), "i64"))
+        return self._lanes[lanes]
 
     def value(self, expression: Integer) -> Value:
         terms = self._terms(integers.terms_of(expression))

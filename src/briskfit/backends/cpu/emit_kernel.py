@@ -19,7 +19,7 @@ from briskfit.backends.cpu.emit_reduction import Reducer
 from briskfit.backends.cpu.emit_transpose import transpose
 from briskfit.backends.cpu.lookahead import Lookahead
 from briskfit.backends.cpu.loops import Nest
-from briskfit.backends.cpu.planner import Plan
+from briskfit.backends.cpu.plan import Plan
 from briskfit.backends.cpu.target import Target
 from briskfit.graph.integers import Atom
 from briskfit.lowering.kernels import Buffer, Kernel

@@ -25,7 +25,7 @@ from briskfit.backends.cpu.builder import (
 from briskfit.backends.cpu.emit_kernel import emit_kernel
 from briskfit.backends.cpu.frames import Frame, Slot
 from briskfit.backends.cpu.layouts import ALIGNMENT
-from briskfit.backends.cpu.planner import Plan
+from briskfit.backends.cpu.plan import Plan
 from briskfit.backends.cpu.target import Target
 from briskfit.graph import integers
 from briskfit.graph.integers import Atom, Integer

@@ -58,7 +58,7 @@ class Reducer:
         self._finish(corner, used)
 
     def _finish(self, corner: Units, results: Mapping[Node, Sequence[Value]]) -> None:
-        """Run the epilogue. A short one is unrolled; a long one loops over the tile, on the stack."""
+        """Run the epilogue: unrolled if it is short, and else in a loop over the stack."""
         nest, code, kernel, tiled = self.nest, self.code, self.nest.kernel, self.tiled
 
         def store(units: Units, values: Mapping[Node, Value]) -> None:

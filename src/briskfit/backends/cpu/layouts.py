@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -28,9 +29,10 @@ class Layout(NamedTuple):
     #: The index of the first element, for a buffer that holds only one chunk of rows.
     origin: tuple[Integer, ...] = ()
 
-    def offset(self, indices: Sequence[Integer]) -> Integer:
+    @functools.lru_cache(maxsize=4096)  # noqa: B019
+    def offset(self, indices: tuple[Integer, ...]) -> Integer:
         if self.origin:
-            indices = [index - start for index, start in zip(indices, self.origin, strict=True)]
+            indices = tuple(i - start for i, start in zip(indices, self.origin, strict=True))
         return integers.total(
             index // self.width * stride + index % self.width
             if axis == self.axis
@@ -83,7 +85,7 @@ def panels(shape: Shape, axis: int | None, lanes: int, inner: int | None = None)
 
 
 def staggered(layout: Layout, itemsize: int) -> Layout:
-    """Move panels apart whose distance is so round that they would fight for the same cache sets."""
+    """Move apart panels whose distance is so round that they would share cache sets."""
     stride = None if layout.axis is None else layout.strides[layout.axis]
     if not isinstance(stride, int) or stride * itemsize % 4096 or not stride:
         return layout

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from briskfit.backends.cpu.bodies import Bodies, Point
 from briskfit.backends.cpu.builder import Module, Type, Value
-from briskfit.backends.cpu.planner import Plan
+from briskfit.backends.cpu.plan import Plan
 from briskfit.backends.cpu.rows import CHUNK, COUNT, THREAD, THREADS
 from briskfit.backends.cpu.target import Target
 from briskfit.graph import integers

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -107,8 +106,6 @@ def candidates(
         _with_chunks(replace(rows, in_lanes=in_lanes), kernels, work, row_bytes)
         for in_lanes in (False, True)
     )
-    if os.environ.get("MODE"):
-        return [together if os.environ["MODE"] == "lanes" else apart]
     if rows.count <= lanes // 4:
         return [apart]
     # Samples in lanes suit any shape. They lose to empty lanes, idle threads or a spilled cache.

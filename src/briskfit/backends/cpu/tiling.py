@@ -7,8 +7,11 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
 
 from briskfit.backends.cpu.layouts import Layout, fitted_lanes
 from briskfit.graph import integers
@@ -17,6 +20,7 @@ from briskfit.graph.nodes import Node, Op, walk
 from briskfit.lowering.kernels import PICKED, Access, Buffer, Kernel, loads_in
 from briskfit.lowering.maths import FORMULAS
 
+_ONE = np.ones(1, int)
 _LATENCY = 4
 #: Cycles an element, to move it by a gather or scatter instruction.
 _SCATTERED = 1.5
@@ -170,25 +174,30 @@ class Tiler:
 
         misses = [self._misses(x) for x in loads if strides[x] == 1]
 
-        def cycles(tile: Mapping[Atom, int]) -> float:
-            points = math.prod(tile.values())
-            counts = {x: math.prod(n for v, n in tile.items() if v in uses[x]) for x in loads}
-            held = sum(counts.values()) - max(counts.values(), default=0)
-            if points > 1 and (points + held + 1 > self.registers or points * work > 32):
-                return math.inf
-            fetching = sum(loads[place] * count for place, count in counts.items())
-            missing = sum(cost * math.prod(tile.get(x, 1) for x in new) for cost, new in misses)
-            step = max(points * work / 2, fetching, missing, _LATENCY)
-            step += 0.1 * (fetching + missing) + 0.3
-            passes = math.prod(-(-units[x] // tile.get(x, 1)) for x in kernel.variables)
-            scattered = sum(n for v, n in tile.items() if self._needs_pointers(v, n, vector, units))
-            if scattered > _MOST_POINTERS:
-                return math.inf
-            return passes * (steps * step * (1 + 0.015 * scattered) + points * finish + 10)
+        # Every candidate is priced at once: each array below has an entry for each tile.
+        sides = self._tiles(vector, units, uses)
 
-        tile = min(self._tiles(vector, units, uses), key=cycles)
-        sides = {variable: side for variable, side in tile.items() if side > 1}
-        return Schedule(cycles(tile), vector, lanes, sides)
+        def points_along(variables: Container[Atom]) -> Any:
+            return math.prod([side for x, side in sides.items() if x in variables], start=_ONE)
+
+        points = points_along(sides)
+        counts = [points_along(uses[place]) for place in loads]
+        held = sum(counts) - functools.reduce(np.maximum, counts, 0)
+        fetching = sum(cost * count for cost, count in zip(loads.values(), counts, strict=True))
+        missing = sum(cost * points_along(new) for cost, new in misses)
+        step = np.maximum(np.maximum(points * work / 2, fetching), np.maximum(missing, _LATENCY))
+        step = step + 0.1 * (fetching + missing) + 0.3
+        passes = math.prod(-(-units[x] // sides.get(x, 1)) * 1.0 for x in kernel.variables)
+        pointers = sum(
+            self._pointers(x, side, units[x]) for x, side in sides.items() if x != vector
+        )
+        cycles = passes * (steps * step * (1 + 0.015 * pointers) + points * finish + 10)
+        fits = (
+            (points + held < self.registers) & (points * work <= 32) & (pointers <= _MOST_POINTERS)
+        )
+        best = np.argmin(np.where(fits | (points == 1), cycles, math.inf))
+        tile = {variable: int(side[best]) for variable, side in sides.items() if side[best] > 1}
+        return Schedule(float(cycles[best]), vector, lanes, tile)
 
     def _misses(self, place: Access) -> tuple[float, list[Atom]]:
         """Cycles to fetch a line of an operand, and the variables that lead to other lines.
@@ -222,8 +231,8 @@ class Tiler:
 
     def _tiles(
         self, vector: Atom | None, units: Mapping[Atom, int], uses: Mapping[Access, frozenset[Atom]]
-    ) -> Iterator[dict[Atom, int]]:
-        """Tiles over the vector variable and, of those that the same loads use, the most apt."""
+    ) -> dict[Atom, Any]:
+        """The sides of all tiles, along the vector variable and the most apt of each other kind."""
         assert self.kernel.reduction
         guarded = integers.leaves(*self.kernel.reduction.guards)
         windows = set[Atom]().union(*map(self._sliding, uses)) if self.streams else set()
@@ -244,25 +253,29 @@ class Tiler:
             ]
             for x in chosen
         ]
-        tiles: list[tuple[int, ...]] = [()]
-        for options in factors:
-            tiles = [(*x, n) for x in tiles for n in options if math.prod(x) * n < self.registers]
-        return (dict(zip(chosen, sizes, strict=True)) for sizes in tiles)
+        return dict(
+            zip(chosen, _combinations(tuple(map(tuple, factors)), self.registers), strict=True)
+        )
 
-    def _needs_pointers(
-        self, variable: Atom, factor: int, vector: Atom | None, units: Mapping[Atom, int]
-    ) -> bool:
-        """Whether the points along a variable lie at distances that change from tile to tile."""
-        if factor == 1 or variable == vector:
-            return False
-        if units[variable] % factor or not isinstance(variable.extent, int):
-            return True
-        return factor < units[variable] and self._panel_widths[variable] % factor != 0
+    def _pointers(self, variable: Atom, sides: Any, units: int) -> Any:
+        """How many points along a variable lie at distances that change from tile to tile."""
+        ragged = (units % sides != 0) | (not isinstance(variable.extent, int))
+        straddles = (sides < units) & (self._panel_widths[variable] % sides != 0)
+        return np.where((sides > 1) & (ragged | straddles), sides, 0)
 
     @functools.cached_property
     def _panel_widths(self) -> dict[Atom, int]:
         loads = loads_in(self.kernel.terms)
         return {x: panel_width(x, loads, self.layouts) for x in self.kernel.variables}
+
+
+@functools.lru_cache(maxsize=256)
+def _combinations(factors: tuple[tuple[int, ...], ...], limit: int) -> Any:
+    """A row for each list of factors, and a column for each choice with a product in the limit."""
+    tiles: list[tuple[int, ...]] = [()]
+    for options in factors:
+        tiles = [(*tile, n) for tile in tiles for n in options if math.prod(tile) * n < limit]
+    return np.array(tiles).T
 
 
 def panel_width(variable: Atom, places: Sequence[Access], layouts: Mapping[Buffer, Layout]) -> int:

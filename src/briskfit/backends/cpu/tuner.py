@@ -60,5 +60,5 @@ class Tuner:
 
     @staticmethod
     def _first_wait(seconds: float) -> float:
-        """Soon for short steps, which threads can slow down; late for long ones, which they speed."""
+        """Soon for short steps, which threads can slow down, and late for long ones."""
         return min(_LONGEST_WAIT, seconds * seconds / _WINDOW)
