@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-DEVICES = ["cpu"]
+DEVICES = ["cpu", "webgpu"]
 
 # The same examples on every run. A first compile is slow, so examples have no deadline.
 settings.register_profile(
@@ -66,11 +66,24 @@ def shared_data():
     return folder
 
 
+def backend_or_skip(device):
+    from briskfit.backends import get_backend
+    from briskfit.errors import DeviceError
+
+    try:
+        return get_backend(device)
+    except DeviceError as error:
+        pytest.skip(f"needs a WebGPU adapter: {error}")
+
+
 @pytest.fixture(scope="session", params=DEVICES)
 def backend(request):
-    from briskfit.backends import get_backend
+    return backend_or_skip(request.param)
 
-    return get_backend(request.param)
+
+@pytest.fixture
+def gpu():
+    return backend_or_skip("webgpu")
 
 
 @pytest.fixture

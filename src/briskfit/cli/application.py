@@ -9,11 +9,13 @@ import typer
 
 import briskfit
 from briskfit.cli.demo import demo
+from briskfit.cli.devices import devices
 
 application = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
 )
 application.command()(demo)
+application.command()(devices)
 
 
 def _show_version(wanted: bool) -> None:

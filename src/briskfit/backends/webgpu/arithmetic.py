@@ -2,7 +2,7 @@
 
 A shader compiler may reorder sums and assume that no value is infinite or NaN. So such values are
 recognised by their bits, and a value whose rounding matters is sealed: its bits are combined with
-a zero that only the host knows to be one, which no optimiser can see through.
+a zero that is known only at run time, which no optimiser can see through.
 """
 
 from __future__ import annotations
@@ -53,14 +53,13 @@ class Arithmetic:
         suffix = "l" * (dtype.itemsize == 8) + dtype.kind
         if dtype == BOOL:
             return self.code.let(str(bool(number)).lower())
-        if (number > 0 and np.isfinite(number)) or (number == 0 and not np.signbit(number)):
+        if np.isfinite(number) and (not np.signbit(number) or (dtype.kind == "f" and number)):
             return self.code.let(f"{number.item()!r}{suffix}")
-        if dtype.kind == "i" and dtype.itemsize < 8:
-            return self.code.let(f"i32({number})")
-        # The other values have no literal, or none that survives every compiler.
-        bits = self.constant(number.view(_unsigned(dtype)), _unsigned(dtype))
-        value = self.code.let(f"bitcast<{type_of(dtype)}>({bits})")
-        return value if np.isfinite(number) and number else self.seal(value, dtype)
+        # Infinities, NaN, -0 and the lowest integer have no literal, so these go by their bits.
+        unsigned = _unsigned(dtype)
+        bits = number.view(unsigned) if dtype.kind == "f" else np.array(number).astype(unsigned)
+        value = self.code.let(f"bitcast<{type_of(dtype)}>({self.constant(bits, unsigned)})")
+        return self.seal(value, dtype) if dtype.kind == "f" else value
 
     def seal(self, value: str, dtype: DType) -> str:
         bits = type_of(_unsigned(dtype))
@@ -150,8 +149,9 @@ class Arithmetic:
             return self.code.let(f"!({value} == {type_of(source)}())")
         if source == BOOL:
             return self.select(value, self.constant(1, target), self.constant(0, target))
-        if source.kind == "i" and target.itemsize == 8 and target.kind == "u":
-            value = f"i64({value})"
+        if source.kind != "f" and target.kind != "f" and source.itemsize < target.itemsize == 8:
+            # Mesa 22 gets comparisons wrong where it can see that an operand has been widened.
+            value = self.seal(f"i64({value})", np.dtype(np.int64))
         return self._wrapped(self.code.let(f"{type_of(target)}({value})"), target)
 
     # Memory of every kind is an array of 32-bit words.

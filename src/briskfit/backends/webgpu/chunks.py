@@ -71,7 +71,7 @@ class Streamed:
         sources = [original.inputs[position] for position in large]
         on_device = dependants(order, original.state)
         on_device |= dependants(order, [x for x in order if x.op in (Op.CONTRACT, Op.SCAN)])
-        #: The first gathers and slices of the large inputs that the host can work out by itself.
+        #: The gathers and slices of the large inputs whose positions the host can work out.
         self._batches = [
             node
             for node in order
@@ -102,8 +102,9 @@ class Streamed:
     ) -> Iterator[tuple[list[Values], Values]]:
         """The inputs and the table for each run of steps whose batches fit the device together."""
         given = dict(zip(self._original.inputs, inputs, strict=True))
-        steps = [{**symbols, **dict(zip(self._original.stepped, row))} for row in table.tolist()]
-        largest = {**symbols, **dict(zip(self._original.stepped, table.max(0).tolist()))}
+        names = self._original.stepped
+        steps = [{**symbols, **dict(zip(names, row, strict=True))} for row in table.tolist()]
+        largest = {**symbols, **dict(zip(names, table.max(0).tolist(), strict=True))}
         words = [integers.resolve(size_in_words(x, Role.INPUT), largest) for x in self._batches]
         length = max(1, min(capacity, _CHUNK_WORDS) // max([1, *words]))
         for first in range(0, len(table), length):

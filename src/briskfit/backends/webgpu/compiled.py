@@ -159,7 +159,7 @@ class Compiled:
         if self._counters:
             frames[:, self._counter_words] = np.concatenate([x.counters for x in scripts])
         buffer = self.reserve("frames", max(frames.size, 1 << 16), "UNIFORM|COPY_DST")
-        self.device.upload(buffer, frames, frames.dtype)
+        self.device.upload(buffer, frames)
         encoder = self.device.handle.create_command_encoder()
         commands = encoder.begin_compute_pass()
         for script, first in zip(scripts, itertools.accumulate([0, *counts]), strict=False):

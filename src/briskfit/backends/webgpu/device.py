@@ -15,8 +15,8 @@ import numpy as np
 
 from briskfit.backends.protocol import Values
 from briskfit.backends.webgpu.adapters import Limits
+from briskfit.backends.webgpu.widths import Form
 from briskfit.errors import BriskfitError, DeviceError, LimitError
-from briskfit.graph.nodes import DType
 
 #: An array is uploaded in pieces of about this many bytes, so that it is never copied whole.
 _PIECE = 1 << 24
@@ -39,9 +39,15 @@ class Device:
         self.failure: str | None = None
         #: Dispatches, submits, read-backs, uploaded bytes and compiled shaders so far.
         self.counts: Counter[str] = Counter()
+        # Unless asked for more, a device has only the limits that every adapter meets.
+        required = adapter.limits | {
+            "max-storage-buffer-binding-size": 4 * limits.words,
+            "max-storage-buffers-per-shader-stage": limits.bindings,
+            "max-compute-workgroups-per-dimension": limits.workgroups,
+        }
         with self.using():
             self.handle = adapter.request_device_sync(
-                required_features=sorted(limits.features), required_limits=adapter.limits
+                required_features=sorted(limits.features), required_limits=required
             )
         self.frame_alignment = max(16, adapter.limits["min-uniform-buffer-offset-alignment"]) // 4
         self.pipeline = functools.lru_cache(_KEPT_PIPELINES)(self._compile)
@@ -90,25 +96,27 @@ class Device:
         )
 
     def allocate(self, words: int, usage: str = "STORAGE|COPY_SRC|COPY_DST") -> Any:
-        if words > self.limits.words:
+        if words > self.limits.words and "STORAGE" in usage:
             raise LimitError(
                 f"This needs an array of {words / 2**18:.0f} MiB on {self.name}, which allows "
-                f'{self.limits.words / 2**18:.0f} MiB. Use a smaller batch or model, or device="cpu".'
+                f"{self.limits.words / 2**18:.0f} MiB. Use a smaller batch or model, "
+                'or device="cpu".'
             )
         return self.handle.create_buffer(size=4 * max(1, words), usage=usage)
 
-    def upload(self, buffer: Any, array: Values, dtype: DType) -> None:
-        """Write the elements in C order, converted to `dtype`."""
+    def upload(self, buffer: Any, array: Values, form: Form | None = None) -> None:
+        """Write the elements in C order, as they are or in another form."""
+        form = form or Form(array.dtype)
         if array.flags.c_contiguous:
             array = array.reshape(-1)
-        row_bytes = math.prod(array.shape[1:]) * dtype.itemsize
+        row_bytes = math.prod(array.shape[1:]) * form.dtype.itemsize
         # Four rows of any type make whole words, which the queue needs.
         rows = 4 * max(1, _PIECE // max(1, 4 * row_bytes))
         for start in range(0, len(array) if row_bytes else 0, rows):
             if start:
                 # Until the device has taken a piece, the driver holds a copy of it.
                 self.submit(self.handle.create_command_encoder()).sync_wait()
-            piece = as_words(array[start : start + rows], dtype)
+            piece = form.words(array[start : start + rows])
             self.handle.queue.write_buffer(buffer, start * row_bytes, piece)
             self.counts["uploaded"] += piece.nbytes
 
@@ -164,10 +172,3 @@ class Device:
                 for i, (buffer, size) in enumerate(sizes)
             ],
         )
-
-
-def as_words(array: Values, dtype: DType) -> Values:
-    """The elements in C order and in the given type, padded to whole words."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        raw = np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8)
-    return (np.pad(raw, (0, -raw.size % 4)) if raw.size % 4 else raw).view(np.uint32)

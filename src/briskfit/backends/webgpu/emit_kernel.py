@@ -6,24 +6,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from briskfit.backends.webgpu.bodies import Bodies, Point, bind
+from briskfit.backends.webgpu.functions import expand
 from briskfit.backends.webgpu.schedules import Nest, Scattered, Strided, count
 from briskfit.backends.webgpu.wgsl import LOCAL, WORKGROUP, both
 from briskfit.graph import integers, primitives
 from briskfit.graph.integers import Atom, Integer
 from briskfit.graph.nodes import INT32, Node, Op
-from briskfit.lowering import kernels, maths
-from briskfit.lowering.kernels import WINNER, Kernel, Reduction
+from briskfit.lowering import kernels
+from briskfit.lowering.kernels import WINNER, Reduction
 from briskfit.lowering.reshaping import COMBINE
 
 #: The chunk of rows that a workgroup has been given.
 CHUNK = integers.symbol("chunk")
 #: The winner of an argmax that has seen no term yet.
 _NOWHERE = 2**31 - 1
-
-
-def expanded(kernel: Kernel) -> Kernel:
-    """WGSL's own `tanh` overflows, and its `sin` may be off by 2⁻¹¹, so ours take their place."""
-    return kernel.rewritten(maths.expand)
 
 
 @contextmanager
@@ -63,7 +59,7 @@ def bind_terms(bodies: Bodies, reduction: Reduction, position: Integer) -> dict[
 
 def emit_strided(bodies: Bodies, schedule: Strided, tile: Integer) -> None:
     code, nest, lanes = bodies.code, schedule.nest, schedule.lanes
-    kernel, results = expanded(nest.kernel), WORKGROUP // lanes
+    kernel, results = nest.kernel.rewritten(expand), WORKGROUP // lanes
     if schedule.along_terms:
         slot, lane, spacing = LOCAL.value // lanes, LOCAL.value % lanes, 1
     else:
@@ -144,7 +140,7 @@ def emit_scattered(
 ) -> None:
     """Add the updates of a range of picks. WebGPU's atomics have no floats, and no fixed order."""
     code, nest = bodies.code, schedule.nest
-    (store,) = expanded(nest.kernel).stores
+    (store,) = nest.kernel.rewritten(expand).stores
     assert store.picked
     position = code.bind(code.index(tile * WORKGROUP + LOCAL.value), schedule.tiles * WORKGROUP)
     places = nest.points(schedule.placing)

@@ -15,12 +15,13 @@ from dataclasses import dataclass
 
 from briskfit.backends.webgpu.arithmetic import type_of, words_of
 from briskfit.backends.webgpu.bodies import Bodies, Point, bind
-from briskfit.backends.webgpu.emit_kernel import bind_terms, expanded, term_range
+from briskfit.backends.webgpu.emit_kernel import bind_terms, term_range
+from briskfit.backends.webgpu.functions import expand
 from briskfit.backends.webgpu.schedules import DEPTH, Factor, Tiled, count
 from briskfit.backends.webgpu.wgsl import LOCAL, WORKGROUP
 from briskfit.graph.integers import Atom, Integer
 from briskfit.graph.nodes import rewrite
-from briskfit.lowering import kernels, maths
+from briskfit.lowering import kernels
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ def emit_product(bodies: Bodies, schedule: Tiled, tile: Integer) -> None:
         _within(bodies, columns, columns.cell(number % right.cells)) as column,
     ):
         result = {kernels.reduced(dtype): code.read(f"{block}[{code.index(number)}]")}
-        bodies.store_all(expanded(nest.kernel).stores, Point(batch | row | column, result))
+        bodies.store_all(nest.kernel.rewritten(expand).stores, Point(batch | row | column, result))
 
 
 @contextmanager
@@ -121,5 +122,5 @@ def _fill(
         with _within(bodies, slab, offset) as own, code.when(code.holds([end - 1 - first - term])):
             point = Point({**batch, **own, **bind_terms(bodies, reduction, first + term)})
             with code.when(code.holds(point.at(factor.guards))):
-                code.assign(cell, bodies.value(*rewrite([factor.value], maths.expand), point))
+                code.assign(cell, bodies.value(*rewrite([factor.value], expand), point))
         bodies.write_scratch(term * slab.pitch + offset, code.read(cell), dtype, slab.start)

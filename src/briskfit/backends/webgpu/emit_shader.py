@@ -18,19 +18,19 @@ from briskfit.graph.integers import Integer
 from briskfit.lowering.kernels import Buffer, Kernel, Loop, Role, Step, conflicts
 from briskfit.lowering.phases import Sharing
 
-#: The first words of a frame: 0, and the number of the step within the run.
-ZERO, STEP = 0, 1
+#: The word of a frame that holds the number of the step within the run.
+STEP = 0
 
 
 class Frame(dict[Hashable, int]):
-    """The words that the host gives a dispatch, by what they hold: symbols, counters and offsets."""
+    """The place of each word that the host gives a dispatch: a symbol, a counter or an offset."""
 
     def __missing__(self, key: Hashable) -> int:
         return self.setdefault(key, self.size)
 
     @property
     def size(self) -> int:
-        return len(self) + 2
+        return len(self) + 1
 
 
 class Shader(NamedTuple):
@@ -49,7 +49,8 @@ def emit_shader(plan: Plan, dispatch: Dispatch, frame: Frame, guarded: bool) -> 
     code = emitter.code
     code.line("let local = i32(invocation);")
     code.line("let group = i32(position.y * grid.x + position.x);")
-    code.line(f"let zero = u32({emitter.word(ZERO)});")
+    # The grid is flat, which no compiler can know. A uniform would not do: drivers may inline one.
+    code.line("let zero = position.z;")
     if guarded:
         # Steps are queued ahead, so those after a failed one run too, but may change nothing.
         code.line(f"let running = atomicLoad(&failed) >= {emitter.word(STEP)};")
@@ -66,7 +67,7 @@ def emit_shader(plan: Plan, dispatch: Dispatch, frame: Frame, guarded: bool) -> 
 
     changed = {plan.homes[key_of(buffer)] for buffer in written}
     banks = list(emitter.banks)
-    globals_ = [f"var<uniform> frame: array<vec4<i32>, {emitter.last_word // 4 + 1}>;"]
+    globals_ = [f"var<uniform> frame: array<vec4<i32>, {max(2, emitter.last_word // 4 + 1)}>;"]
     globals_ += [
         f"var<storage, {'read_write' if bank in changed else 'read'}> {name}: array<u32>;"
         for bank, name in emitter.banks.items()
@@ -98,7 +99,8 @@ class _Emitter:
 
     def word(self, number: int) -> str:
         self.last_word = max(self.last_word, number)
-        return f"frame[{number // 4}].{'xyzw'[number % 4]}"
+        # Given a constant index, lavapipe may compile the shader anew for each value found there.
+        return f"frame[zero + {number // 4}u].{'xyzw'[number % 4]}"
 
     def _locate(self, buffer: Buffer) -> tuple[str, Integer]:
         bank = self.plan.homes[key_of(buffer)]

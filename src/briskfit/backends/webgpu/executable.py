@@ -9,9 +9,9 @@ import numpy as np
 
 from briskfit.backends import checks
 from briskfit.backends.protocol import Run, Values
-from briskfit.backends.webgpu import chunks, widths
+from briskfit.backends.webgpu import chunks
 from briskfit.backends.webgpu.device import Device
-from briskfit.backends.webgpu.runner import Runner
+from briskfit.backends.webgpu.runner import Runner, blank_output
 from briskfit.backends.webgpu.tensors import Tensor
 from briskfit.errors import ArgumentError
 from briskfit.graph.integers import Integer
@@ -31,13 +31,8 @@ class Executable:
             raise ArgumentError("A program's state must be tensors of the device that runs it.")
         checks.check_state(program, state)
         self.program, self.state, self.device = program, list(state), device
-        self._runner = self._make_runner(program)
+        self._runner = Runner(program, state, device)
         self._streamed: dict[tuple[int, ...], tuple[chunks.Streamed, Runner]] = {}
-
-    def _make_runner(self, program: Program) -> Runner:
-        narrowed = widths.narrow_inputs(program)
-        widths.check_widths(narrowed, self.device)
-        return Runner(narrowed, self.state, self.device)
 
     @functools.cached_property
     def _row_widths(self) -> list[Integer] | None:
@@ -53,7 +48,7 @@ class Executable:
             length = chunks.rows_per_chunk(self._row_widths, symbols, self.device.limits.words)
         if rows <= length:
             return self._once(inputs, symbols)
-        outputs: list[Values] = []
+        outputs = [blank_output(node, symbols) for node in self.program.outputs]
         for first in range(0, rows, length):
             part = slice(first, first + length)
             keys = [
@@ -62,10 +57,6 @@ class Executable:
             ]
             pieces = [array[key] for array, key in zip(inputs, keys, strict=False)]
             results = self._once(pieces, {**symbols, "rows": min(length, rows - first)})
-            outputs = outputs or [
-                np.empty([rows if a == ROWS else b for a, b in zip(node.shape, x.shape)], x.dtype)
-                for node, x in zip(self.program.outputs, results, strict=True)
-            ]
             for output, key, result in zip(outputs, keys[len(inputs) :], results, strict=True):
                 output[key] = result
         return outputs
@@ -85,13 +76,13 @@ class Executable:
         inputs = list(map(np.asarray, inputs))
         symbols = checks.check_inputs(self.program, inputs)
         table, capacity = checks.step_table(self.program, steps), self.device.limits.words
-        pairs = enumerate(zip(inputs, self._runner.program.inputs, strict=True))
-        large = tuple(i for i, (x, node) in pairs if x.size * node.dtype.itemsize > 4 * capacity)
+        feeds = self._runner.feeds
+        large = tuple({i for i, form in feeds if form.size_in_words(inputs[i]) > capacity})
         if not large or not len(table):
             return self._runner.run(inputs, symbols, table, progress)
         if large not in self._streamed:
             streamed = chunks.Streamed(self.program, large)
-            self._streamed[large] = streamed, self._make_runner(streamed.program)
+            self._streamed[large] = streamed, Runner(streamed.program, self.state, self.device)
         streamed, runner = self._streamed[large]
         runs, done = [], 0
 
@@ -99,7 +90,7 @@ class Executable:
             progress(done + count)
 
         for arrays, part in streamed.chunks(inputs, symbols, table, capacity):
-            known = symbols | runner.program.bind([array.shape for array in arrays])
+            known = symbols | streamed.program.bind([array.shape for array in arrays])
             runs.append(runner.run(arrays, known, part, report))
             done += len(part)
             if runs[-1].diverged:

@@ -19,7 +19,7 @@ from briskfit.backends.webgpu.schedules import BUSY, Nest, Scattered, Schedule, 
 from briskfit.backends.webgpu.wgsl import WORKGROUP
 from briskfit.errors import LimitError
 from briskfit.graph import integers
-from briskfit.graph.integers import Atom, Integer
+from briskfit.graph.integers import Integer
 from briskfit.graph.program import ROWS, Program
 from briskfit.lowering.kernels import Kernel, Loop, Step, kernels_in
 from briskfit.lowering.phases import Phase, Sharing, cut, row_local, row_variable
@@ -60,7 +60,7 @@ class _Planner:
         self.sizes, self.limits = sizes, limits
         self.schedules: dict[Kernel, Schedule] = {}
         self.sharing: dict[Step, Sharing] = {}
-        #: The steps that the host repeats: loops by their phases, and long steps by their stretches.
+        #: What the host repeats: loops, with their phases, and the jobs of very long steps.
         self.unrolled: dict[Step, list[Phase]] = {}
         self.segmented: dict[Step, Job] = {}
         self.homes: dict[Key, Bank] = {}
@@ -138,7 +138,7 @@ class _Planner:
             if trips > TRIPS:
                 self._segment(self._job(Sharing.RANGES, [kernel]), count(schedule.picks), TRIPS)
             return [kernel]
-        # A long sum with few results, such as a convolution's gradient, would leave the device idle.
+        # A long sum with few results, as in a convolution's gradient, would leave the device idle.
         starved = tiles < BUSY // 4 and self.typical(schedule.nest.terms) >= 2048 and trips >= 64
         parts = max(-(-trips // TRIPS), min(2 * BUSY // tiles, trips // 32) if starved else 1)
         if parts == 1:
@@ -154,7 +154,7 @@ class _Planner:
         return Job(sharing, steps, self.schedules, self.chunk)
 
     def _segment(self, job: Job, extent: Integer, length: int) -> None:
-        counter: Atom = integers.variable("segment", integers.ceil_divide(extent, length))
+        counter = integers.variable("segment", integers.ceil_divide(extent, length))
         (step,) = job.steps
         self.sharing[step] = Sharing.RANGES
         self.segmented[step] = dataclasses.replace(job, segment=Segment(counter, length))

@@ -12,12 +12,14 @@ import numpy as np
 from briskfit.backends.protocol import Run, Values
 from briskfit.backends.residence import copies_of
 from briskfit.backends.webgpu.compiled import Compiled, Script, Sizes
-from briskfit.backends.webgpu.device import Device, as_words
+from briskfit.backends.webgpu.device import Device
 from briskfit.backends.webgpu.memory import Bank, from_words, stored_type
 from briskfit.backends.webgpu.planner import make_plan
 from briskfit.backends.webgpu.tensors import Tensor
+from briskfit.backends.webgpu.widths import Form, check_widths, narrow
 from briskfit.errors import LimitError
 from briskfit.graph import integers, primitives
+from briskfit.graph.nodes import Node
 from briskfit.graph.program import Program
 from briskfit.lowering import lower
 from briskfit.lowering.kernels import Loop, Role, Step, kernels_in
@@ -34,13 +36,22 @@ _KEPT_WORDS = 1 << 22
 _NEVER = np.array([2**31 - 1], np.int32)
 
 
+def blank_output(node: Node, symbols: Mapping[str, int], *leading: int) -> Values:
+    shape = [max(0, size) for size in integers.static(node.shape, symbols)]
+    return np.empty((*leading, *shape), node.dtype)
+
+
 class Runner:
     def __init__(self, program: Program, state: Sequence[Tensor], device: Device) -> None:
+        program, self.feeds = narrow(program, device.limits.features)
+        check_widths(program, device.limits.features, device.name)
         self.program, self.state, self.device = program, list(state), device
         self.steps = lower(program)
         self._sizing = sorted(_sizing_symbols(self.steps, program))
-        self._tables = [primitives.value_of(node) for node in program.tables]
-        self._updated = [x for x, node in zip(state, program.state) if node in program.updates]
+        self._tables = [(primitives.value_of(node), Form(node.dtype)) for node in program.tables]
+        self._updated = [
+            state[i] for i, node in enumerate(program.state) if node in program.updates
+        ]
         self._compiled: dict[Sizes, Compiled] = {}
         self._steps_per_submit = 4
 
@@ -85,28 +96,27 @@ class Runner:
     ) -> Run:
         """Run a step for each row of `table`, which has a column for each stepped symbol."""
         program = self.program
-        shapes = [[max(0, n) for n in integers.static(x.shape, symbols)] for x in program.outputs]
-        outputs = [np.empty((len(table), *n), x.dtype) for n, x in zip(shapes, program.outputs)]
+        outputs = [blank_output(node, symbols, len(table)) for node in program.outputs]
         if not len(table):
             return Run(outputs, False)
         columns = dict(zip(program.stepped, table.T, strict=True))
-        values = [
-            columns[name].tolist() if name in columns else [symbols[name]] * len(table)
-            for name in self._sizing
-        ]
-        forms = [tuple(zip(self._sizing, row)) for row in zip(*values)] or [()] * len(table)
+        values = np.empty((len(table), len(self._sizing)), np.int64)
+        for i, name in enumerate(self._sizing):
+            values[:, i] = columns[name] if name in columns else symbols[name]
+        forms = [tuple(zip(self._sizing, row, strict=True)) for row in values.tolist()]
         distinct = list(dict.fromkeys(forms))
         with self.device.using():
             compiled = self._choose(distinct)
             measured = [compiled.slots(form) for form in distinct]
-            slots = {x: list(map(max, zip(*[each[x] for each in measured]))) for x in measured[0]}
+            slots = {x: np.max([each[x] for each in measured], 0).tolist() for x in measured[0]}
             results = [bank for bank in slots if bank.role is Role.OUTPUT]
             # Outputs stay on the device until the run ends, or until they fill a buffer.
             widest = max([1, *[sum(slots[bank]) for bank in results]])
             window = min(len(table), max(1, (self.device.limits.words - 1) // widest))
             borrowed: list[Bank] = []
+            arrays = [(inputs[position], form) for position, form in self.feeds] + self._tables
             try:
-                self._fill_banks(compiled, [*inputs, *self._tables], slots, window, borrowed)
+                self._fill_banks(compiled, arrays, slots, window, borrowed)
                 for first in range(0, len(table), window):
                     part, count = slice(first, first + window), min(window, len(table) - first)
                     known = {**symbols, **{name: x[part] for name, x in columns.items()}}
@@ -124,13 +134,13 @@ class Runner:
     def _fill_banks(
         self,
         compiled: Compiled,
-        inputs: Sequence[Values],
+        inputs: Sequence[tuple[Values, Form]],
         slots: Mapping[Bank, Sequence[int]],
         window: int,
         borrowed: list[Bank],
     ) -> None:
-        """Give every bank a buffer. Those that should not outlive the run are added to `borrowed`."""
-        device, nodes = self.device, [*self.program.inputs, *self.program.tables]
+        """Give every bank a buffer, and add to `borrowed` those to let go after the run."""
+        device = self.device
         for bank in compiled.plan.banks:
             if bank.owner is None:
                 words = sum(slots[bank]) * (window if bank.role is Role.OUTPUT else 1)
@@ -138,25 +148,26 @@ class Runner:
                 if bank.role is Role.INPUT:
                     packed, start = np.zeros(words, np.uint32), 0
                     for position, size in zip(bank.positions, slots[bank], strict=True):
-                        content = as_words(inputs[position], nodes[position].dtype)
+                        array, form = inputs[position]
+                        content = form.words(array)
                         packed[start : start + len(content)] = content
                         start += size
-                    device.upload(buffer, packed, packed.dtype)
+                    device.upload(buffer, packed)
             elif bank.role is Role.STATE:
                 compiled.attach(bank, self.state[bank.owner].buffer)
             else:
-                array, dtype = inputs[bank.owner], nodes[bank.owner].dtype
-                words, copies = -(-array.size * dtype.itemsize // 4), copies_of(array)
+                array, form = inputs[bank.owner]
+                words, copies = form.size_in_words(array), copies_of(array)
                 if copies is not None or words > _KEPT_WORDS:
                     borrowed.append(bank)
                 if copies is None:
-                    device.upload(compiled.reserve(bank, words), array, dtype)
+                    device.upload(compiled.reserve(bank, words), array, form)
                     continue
-                if (device, dtype) not in copies:
+                if (device, form) not in copies:
                     buffer = device.allocate(words)
-                    device.upload(buffer, array, dtype)
-                    copies[device, dtype] = buffer
-                compiled.attach(bank, copies[device, dtype])
+                    device.upload(buffer, array, form)
+                    copies[device, form] = buffer
+                compiled.attach(bank, copies[device, form])
 
     def _submit(
         self,
@@ -168,7 +179,7 @@ class Runner:
     ) -> None:
         """Queue whole steps. The device works on one submit while the host records the next."""
         if self.program.guarded:
-            self.device.upload(compiled.reserve("guard", 1), _NEVER, _NEVER.dtype)
+            self.device.upload(compiled.reserve("guard", 1), _NEVER)
         most = max(1, _SUBMIT_DISPATCHES // max(1, len(scripts[0].launches)))
         done, pending, began = 0, None, time.perf_counter()
         while done < len(scripts):

@@ -120,7 +120,7 @@ class Tiled:
 
 @dataclass(frozen=True)
 class Scattered:
-    """Each element has one owner, which reads all the picks in order and adds those that are its."""
+    """Each element has one owner, which reads all the picks in order and adds its own."""
 
     nest: Nest
     #: The variables that say where an update goes, and those that only count the picks.
@@ -220,7 +220,7 @@ def _as_product(nest: Nest, typical: Typical) -> Tiled | None:
     ]
 
     def cost(tiled: Tiled) -> float:
-        """For each term: the multiplications, the reads of scratch, and the dearer ones of memory."""
+        """For each term: the multiplications, the reads of scratch, and those of memory."""
         a, b = tiled.left, tiled.right
         work = a.cells * b.cells + 2 * (a.cells + b.cells) + 24 * (a.width + b.width) / WORKGROUP
         # A long sum is cut into parts, each of which brings workgroups of its own.

@@ -31,7 +31,7 @@ def own_banks(step: Step) -> list[Buffer]:
 
 
 def stage(kernel: Kernel, buffers: Sequence[Buffer]) -> list[Kernel]:
-    """Let the kernel work on copies of some buffers among the temporaries, which share a binding."""
+    """Let the kernel work on temporary copies of some buffers, since those share a binding."""
     copies = {buffer: Buffer(buffer.shape, buffer.dtype) for buffer in buffers}
     return [
         *[copy_kernel(old, new) for old, new in copies.items() if old in kernel.reads],

@@ -7,6 +7,7 @@ import numpy as np
 from briskfit.backends.protocol import Values
 from briskfit.backends.webgpu.device import Device
 from briskfit.backends.webgpu.memory import from_words, stored_type
+from briskfit.backends.webgpu.widths import Form
 from briskfit.errors import ShapeError
 
 
@@ -34,4 +35,4 @@ class Tensor:
         self.changed: bool = False
         if self.device.failure is None:
             with self.device.using():
-                self.device.upload(self.buffer, self._known, stored_type(self.dtype))
+                self.device.upload(self.buffer, self._known, Form(stored_type(self.dtype)))
