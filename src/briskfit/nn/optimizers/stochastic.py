@@ -68,11 +68,15 @@ class Adam(Optimizer):
         logarithm = setting(lambda: math.log(max(getattr(self, name), 1e-30)))
         return -np.expm1((step + 1) * logarithm)
 
+    def _epsilon(self, root: Array) -> Array:
+        """What is added to √v, which is `root` times √v̂. Libraries differ in this."""
+        return self._number("epsilon") * root
+
     def rule(self, rate: Array, step: Array) -> Rule:
         # Moving both corrections into two scalars leaves each element one divide and one root.
         root = np.sqrt(self._correction("beta_2", step))
         rate = rate * root / self._correction("beta_1", step)
-        epsilon = self._number("epsilon") * root
+        epsilon = self._epsilon(root)
         share_1, share_2 = self._rest("beta_1"), self._rest("beta_2")
 
         def update(gradient: Array, mean: Array, square: Array, *peak: Array) -> tuple[Array, ...]:
