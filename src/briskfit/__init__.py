@@ -22,11 +22,15 @@ from briskfit.errors import BriskfitError, DivergenceError
 from briskfit.layers import Input, Layer
 from briskfit.models import Model, Sequential
 from briskfit.nn.progress import History
+from briskfit.nn.saved import load
 from briskfit.transforms import grad, jacobian, jit
 
 if TYPE_CHECKING:
     from briskfit import fitting
-    from briskfit.fitting import Dual, Trainer, curve_fit, fit_many
+    from briskfit.autodiff.dual import Dual
+    from briskfit.fitting.many_curves import fit_many
+    from briskfit.fitting.one_curve import curve_fit
+    from briskfit.fitting.training.trainer import Trainer
 
 __version__ = "0.1.0"
 
@@ -52,6 +56,7 @@ __all__ = [
     "jacobian",
     "jit",
     "layers",
+    "load",
     "losses",
     "metrics",
     "models",
@@ -61,12 +66,20 @@ __all__ = [
     "utils",
 ]
 
+#: These are imported on first use, so that a script pays only for what it needs.
+_LAZY = {
+    "Dual": "autodiff.dual",
+    "Trainer": "fitting.training.trainer",
+    "curve_fit": "fitting.one_curve",
+    "fit_many": "fitting.many_curves",
+    "fitting": "fitting",
+}
+
 
 def __getattr__(name: str) -> Any:
-    # Fitting is imported on first use, so that a script which trains a network starts sooner.
-    if name not in ("Dual", "Trainer", "curve_fit", "fit_many", "fitting"):
+    if name not in _LAZY:
         raise AttributeError(f"module 'briskfit' has no attribute {name!r}")
-    module = importlib.import_module("briskfit.fitting")
+    module = importlib.import_module(f"briskfit.{_LAZY[name]}")
     return globals().setdefault(name, getattr(module, name, module))
 
 

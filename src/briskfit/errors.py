@@ -47,3 +47,19 @@ class LimitError(BriskfitError, MemoryError):
 
 class DivergenceError(BriskfitError, FloatingPointError):
     """A loss or an update stopped being finite."""
+
+
+class FileFormatError(BriskfitError, ValueError):
+    """A file that is damaged, of another kind, or of a later version."""
+
+
+class FileAccessError(BriskfitError, OSError):
+    """A file that cannot be read or written."""
+
+
+class MissingFileError(FileAccessError, FileNotFoundError):
+    """A file or folder that does not exist."""
+
+
+class ExistingFileError(FileAccessError, FileExistsError):
+    """A file that is there already, and was not to be replaced."""

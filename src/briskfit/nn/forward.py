@@ -43,6 +43,7 @@ class Pass:
         recordings: The calls of users' functions, to be traced again before each run.
         settings: Placeholders for hyper-parameters, with functions that give their values.
         draws: How many random arrays were drawn.
+        layer_calls: How many times layers were used.
         shapes_only: Whether the graph is wanted only for its shapes, and will never run.
     """
 
@@ -55,7 +56,7 @@ class Pass:
         self.penalties: list[Node] = []
         self.recordings: list[Recording] = []
         self.settings: dict[Node, Callable[[], float]] = {}
-        self.draws = 0
+        self.draws = self.layer_calls = 0
         self._capturing: Context | None = None
 
     @contextmanager

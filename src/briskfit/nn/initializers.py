@@ -10,6 +10,7 @@ import numpy as np
 from briskfit.backends.protocol import Values
 from briskfit.errors import ShapeError
 from briskfit.nn.arguments import look_up, one_of, positive, real, snake_case
+from briskfit.nn.configurable import Configurable
 from briskfit.nn.seeds import fresh_seed, optional_seed
 
 Shape = tuple[int, ...]
@@ -20,7 +21,7 @@ _TRUNCATED_DEVIATION = math.sqrt(
 )
 
 
-class Initializer:
+class Initializer(Configurable):
     """Subclass this, or pass any function of `(shape, dtype=None)`."""
 
     def __call__(self, shape: Shape, dtype: Any = None) -> Values:

@@ -11,6 +11,7 @@ from briskfit.errors import ArgumentError, ShapeError
 from briskfit.graph.tracer import Array, is_traced
 from briskfit.nn import loss_functions as functions
 from briskfit.nn.arguments import look_up, one_of, positive, real, reject, snake_case
+from briskfit.nn.configurable import Configurable
 from briskfit.nn.forward import apply
 from briskfit.nn.revisions import Revised
 
@@ -40,7 +41,7 @@ def ratio(above: Array, below: Array) -> Array:
     return np.where(below == 0, 0, above / np.where(below == 0, 1, below))
 
 
-class Loss(Revised):
+class Loss(Revised, Configurable):
     """Subclass it and write `call` in NumPy, or give `compile` any `fn(y_true, y_pred)`.
 
     By default a batch's loss is the mean of its weighted values. `reduction` may also be "sum",

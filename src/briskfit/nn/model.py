@@ -15,14 +15,14 @@ from briskfit.nn.arguments import one_of, real, reject, whole
 from briskfit.nn.datasets import Dataset
 from briskfit.nn.plans import Counter, Logs
 from briskfit.nn.progress import Display, History, Watcher
+from briskfit.nn.saved import Saved
 from briskfit.nn.seeds import key_of
-from briskfit.nn.supervised import Supervised
 
 # Streams of random numbers that come from the model's seed. Its weights take stream 0.
 _SHUFFLING, _SPLITTING = 1, 2
 
 
-class Model(Supervised):
+class Model(Saved):
     """Layers from symbolic `inputs` to `outputs`, or a subclass with a `call` of its own.
 
     `seed` fixes the first weights, the shuffling and dropout. `dtype` is "float32" or "float64".
@@ -30,8 +30,6 @@ class Model(Supervised):
 
     def __init__(self, inputs: Any = None, outputs: Any = None, **options: Any) -> None:
         self._history: History | None = None
-        #: How many epochs the model has ever trained for. Each has its own order of rows.
-        self._epochs = 0
         super().__init__(inputs, outputs, **options)
 
     @property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -60,7 +61,7 @@ class Network(Layer):
         used = {call.layer for call in calls}
         layers = [x for x in layer_order(ends, starts) if x in used or isinstance(x, InputLayer)]
         names = [layer.name for layer in layers]
-        if repeated := {name for name in names if names.count(name) > 1}:
+        if repeated := {name for name, count in Counter(names).items() if count > 1}:
             raise ArgumentError(f"Layers need distinct names, but {sorted(repeated)} are repeated.")
         if isinstance(outputs, list | tuple) and len(outputs) == 1:
             (outputs,) = outputs

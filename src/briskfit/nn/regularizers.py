@@ -8,10 +8,11 @@ import numpy as np
 
 from briskfit.graph.tracer import Array
 from briskfit.nn.arguments import look_up, real
+from briskfit.nn.configurable import Configurable
 from briskfit.nn.forward import setting
 
 
-class Regularizer:
+class Regularizer(Configurable):
     """Subclass this, or pass any function from an array to a scalar."""
 
     def __call__(self, x: Array) -> Array:

@@ -21,6 +21,10 @@ class Revised:
         if name[0] != "_":
             self._revise()
 
+    def __getstate__(self) -> dict[str, Any]:
+        # A time on this process's clock could hide changes from another's.
+        return {name: value for name, value in vars(self).items() if name != "_revision"}
+
     def _revise(self) -> None:
         global latest
         self._revision = latest = next(_clock)

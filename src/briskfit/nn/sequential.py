@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, Self
 
+from briskfit import limits
 from briskfit.errors import ArgumentError, ArgumentTypeError, StateError
+from briskfit.nn.configurable import Config
 from briskfit.nn.layers.base import Layer
 from briskfit.nn.layers.core import Input, InputLayer
 from briskfit.nn.model import Model
@@ -30,10 +32,16 @@ class Sequential(Model):
         if isinstance(layers, Layer | Symbolic):
             raise ArgumentTypeError("Sequential takes a list of layers: Sequential([layer, ...]).")
         for layer in layers or ():
-            self.add(layer)
+            self._take(layer)
+        self._rewire()
 
     def add(self, layer: Layer | Symbolic) -> Self:
         """Append a layer, or start with an `Input`."""
+        self._take(layer)
+        self._rewire()
+        return self
+
+    def _take(self, layer: Layer | Symbolic) -> None:
         if isinstance(layer, Symbolic) and isinstance(layer.call.layer, InputLayer):
             layer = layer.call.layer
         if not isinstance(layer, Layer):
@@ -45,12 +53,11 @@ class Sequential(Model):
             self._values = [layer.output]
         else:
             self._append(layer)
-        self._rewire()
-        return self
 
     def _append(self, layer: Layer) -> None:
         if any(layer.name == other.name and layer is not other for other in self._chain):
             raise ArgumentError(f"Layers need distinct names, but {layer.name!r} is repeated.")
+        limits.check_count("layers", len(self._chain) + 1, limits.LAYER_CALLS, "Use fewer.")
         for member in layer._family():
             if not member.built:
                 member._data_format = member._data_format or self._data_format
@@ -73,6 +80,13 @@ class Sequential(Model):
         if self._values:
             self._wire(self._values[0], self._values[-1])
         self._revise()
+
+    def _config(self) -> Config:
+        config = super()._config()
+        if type(self).__init__ is Sequential.__init__:
+            starts = [value.call.layer for value in self._values[:1] if isinstance(value, Symbolic)]
+            config["layers"] = [*starts, *self._chain]
+        return config
 
     def _parts(self) -> list[Layer]:
         return list(dict.fromkeys(self._chain))

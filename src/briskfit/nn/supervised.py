@@ -8,6 +8,7 @@ import numpy as np
 
 from briskfit.backends import get_backend
 from briskfit.errors import ArgumentError, ArgumentTypeError, StateError
+from briskfit.graph import trees
 from briskfit.nn import classes, datasets, optimizers
 from briskfit.nn.arguments import reject, whole
 from briskfit.nn.arrays import as_array, as_nest, by_columns, check_values
@@ -31,6 +32,8 @@ class Supervised(Predictor):
                 )
         self._optimizer: optimizers.Optimizer | None = None
         self._objective: Objective | None = None
+        #: The arguments of `compile` as they were given, since names are the best thing to save.
+        self._compiled_with: dict[str, Any] = {}
         self._matched: tuple[Any, list[Head]] = (None, [])
         super().__init__(inputs, outputs, **options)
 
@@ -58,6 +61,9 @@ class Supervised(Predictor):
         if self._outputs is not None:
             objective.heads(self.output_names)
         self._optimizer, self._objective = optimizers.get(optimizer), objective
+        given = {"loss": loss, "loss_weights": loss_weights, "metrics": metrics}
+        given["weighted_metrics"] = weighted_metrics
+        self._compiled_with = trees.map_leaves(lambda value: value, given)
         self._device_name, self._threads, self._matched = device, limit, (None, [])
         self._revise()
         return self

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from briskfit.checks import one_of
 from briskfit.errors import TraceError
 from briskfit.graph import integers, primitives, trees
 from briskfit.graph.nodes import DType
 from briskfit.graph.program import ROWS
 from briskfit.graph.tracer import Array, trace
+from briskfit.nn.configurable import Configurable
 
 if TYPE_CHECKING:
     from briskfit.nn.layers.base import Layer
@@ -55,13 +58,13 @@ class Symbolic(NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         options.pop("out", None)  # `x += y` makes a new value, as it does for a Python number.
-        return _as_layer(getattr(ufunc, method), operands, options)
+        return _as_layer(ufunc, operands, options, method)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         return _as_layer(function, arguments, options)
 
     def __getitem__(self, key: Any) -> Any:
-        return _as_layer(lambda x: x[key], (self,), {})
+        return _as_layer(operator.getitem, (self, key), {})
 
     def __bool__(self) -> NoReturn:
         raise TraceError(
@@ -75,20 +78,32 @@ class Symbolic(NDArrayOperatorsMixin):
     __iter__ = __bool__
 
 
-def _as_layer(function: Callable[..., Any], arguments: Any, options: Any) -> Any:
+class Operation(Configurable):
+    """A NumPy call between layers. Its inputs go in at `places` among the arguments' leaves."""
+
+    def __init__(
+        self, function: Any, method: str, arguments: Any, options: Any, places: Sequence[int]
+    ) -> None:
+        methods = ("reduce", "accumulate", "outer") if isinstance(function, np.ufunc) else ()
+        self._function, self._method = function, one_of("method", method, "__call__", *methods)
+        self._form, self._places = (arguments, options), places
+
+    def __call__(self, inputs: list[Array]) -> Array:
+        values = dict(enumerate(trees.leaves(self._form)))
+        values.update(zip(self._places, inputs, strict=True))
+        arguments, options = trees.refill(self._form, values.values())
+        return getattr(self._function, self._method)(*arguments, **options)
+
+
+def _as_layer(function: Any, arguments: Any, options: Any, method: str = "__call__") -> Any:
     from briskfit.nn.layers.core import Lambda
 
     given = trees.leaves((arguments, options))
     places = [i for i, value in enumerate(given) if isinstance(value, Symbolic)]
     # The layer keeps only the constants, and takes the other operands as its inputs.
     constants = [0 if isinstance(value, Symbolic) else value for value in given]
-    form = trees.refill((arguments, options), constants)
-
-    def operation(inputs: list[Array]) -> Array:
-        values = dict(enumerate(constants)) | dict(zip(places, inputs, strict=True))
-        arguments, options = trees.refill(form, values.values())
-        return function(*arguments, **options)
-
+    arguments, options = trees.refill((arguments, options), constants)
+    operation = Operation(function, method, arguments, options, places)
     return Lambda(operation)([given[i] for i in places])
 
 

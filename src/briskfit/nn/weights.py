@@ -56,6 +56,15 @@ class Weight(Revised, ArrayTracer):
         if not isinstance(self._initializer, initializers.Seeded):
             self._values = self.checked(self._initializer(shape, dtype=dtype.name))
 
+    # A tracer's copy is another handle on its node, but a weight's is a weight.
+    __deepcopy__ = None  # type: ignore[assignment]
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        # Values that are not yet drawn stay so, as a model may still give them its seed.
+        values = self._values if self._home is None else self.numpy()
+        attributes = self.__getstate__() | {"_values": values, "_home": None}
+        return Weight, (self.shape, "zeros", self.dtype), attributes
+
     def __repr__(self) -> str:
         return f"<Weight {self.name} {self.dtype}{list(self.shape)}>"
 

@@ -3,26 +3,20 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from pathlib import Path
 
 import numpy as np
 
-from briskfit.errors import ArgumentError, BriskfitError, DataError, ShapeError
+from briskfit.errors import ArgumentError, DataError, MissingFileError, ShapeError
+from briskfit.files import write_atomically
 from briskfit.fitting.arguments import require_finite
 from briskfit.fitting.traced import Values
-
-
-class MissingFileError(BriskfitError, FileNotFoundError):
-    """A file or folder that does not exist."""
 
 
 def _checked(path: str | os.PathLike[str]) -> Path:
     path = Path(path)
     if path.suffix not in (".safetensors", ".txt"):
         raise ArgumentError(f"The file's name must end in .safetensors or .txt, got {path.name!r}.")
-    if not path.parent.is_dir():
-        raise MissingFileError(f"The folder {path.parent} does not exist. Check the path.")
     return path
 
 
@@ -35,12 +29,7 @@ def save(path: str | os.PathLike[str], params: Values) -> None:
         import safetensors.numpy
 
         content = safetensors.numpy.save({"params": np.ascontiguousarray(params)})
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".briskfit-") as folder:
-        with open(draft := Path(folder, path.name), "wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, path)
+    write_atomically(path, content)
 
 
 def load(path: str | os.PathLike[str], shape: tuple[int, ...]) -> Values:

@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from briskfit import limits
 from briskfit.backends.protocol import Values
 from briskfit.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from briskfit.graph import primitives, trees
 from briskfit.graph.tracer import Array, Tracer, node_of, trace
 from briskfit.nn import eager, regularizers
 from briskfit.nn.arguments import one_of, reject
+from briskfit.nn.configurable import Config
 from briskfit.nn.forward import Pass, active, is_builtin
 from briskfit.nn.layers.holder import Holder
 from briskfit.nn.seeds import fresh_seed
@@ -32,15 +34,21 @@ class Layer(Holder):
 
     #: Whether inputs are cast to the model's float width. If not, they come in the data's type.
     autocast = True
+    #: What `build` was given.
+    _built_with: list[Any] | None = None
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
         build = cls.__dict__.get("build")
         if build is not None:
 
             @functools.wraps(build)
             def build_once(self: Layer, *arguments: Any, **options: Any) -> None:
+                changes = self._changes()
                 # A layer may be built in mid-trace, but `build` works on real values.
                 contextvars.Context().run(build, self, *arguments, **options)
+                self._settle(self._origin.settled, changes)
+                self._built_with = [*arguments, *options.values()]
                 self.built = True
 
             cls.build = build_once  # type: ignore[method-assign]
@@ -73,6 +81,19 @@ class Layer(Holder):
             super().__setattr__(name, value)
         else:
             object.__setattr__(self, name, value)
+
+    def _config(self) -> Config:
+        config = super()._config()
+        ours = is_builtin(type(self))
+        # A user's constructor may set these itself. With a `get_config`, Keras's rule applies.
+        if ours or type(self).get_config is not Layer.get_config:
+            common = {"name": self.name, "trainable": self.trainable}
+            if "dtype" not in config and self._float_width is not None:
+                common["dtype"] = self.dtype
+            config |= {key: value for key, value in common.items() if self._takes(key)}
+        if ours:
+            config.pop("weights", None)  # They are first values, and saved among the weights.
+        return config
 
     def build(self, input_shape: Any) -> None:
         """Make the weights for inputs of this shape, whose first entry, the batch, is `None`."""
@@ -118,6 +139,9 @@ class Layer(Holder):
         self.build(input_shape)
 
     def _trace(self, forward: Pass, inputs: Any, arguments: Any, options: dict[str, Any]) -> Any:
+        forward.layer_calls += 1
+        remedy = "Use fewer layers, or ops.scan for a loop."
+        limits.check_count("uses of layers", forward.layer_calls, limits.LAYER_CALLS, remedy)
         dtype = forward.dtype if self.autocast else None
         inputs = trees.map_leaves(lambda value: trace(node_of(value, dtype)), inputs)
         if not self.built:

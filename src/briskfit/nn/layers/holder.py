@@ -9,19 +9,30 @@ from typing import Any
 
 import numpy as np
 
+from briskfit import limits
 from briskfit.backends.protocol import Values
 from briskfit.errors import ArgumentError, ShapeError, StateError
 from briskfit.graph import trees
 from briskfit.graph.nodes import DType
 from briskfit.nn import regularizers
 from briskfit.nn.arguments import float_width, reject, snake_case, whole
+from briskfit.nn.configurable import Configurable
 from briskfit.nn.revisions import Revised
 from briskfit.nn.weights import Weight
 
 _names_given: collections.Counter[str] = collections.Counter()
 
 
-class Holder(Revised):
+def reserve_name(name: str) -> str:
+    """Keep a loaded layer's name from being given to a new one, which may join the same model."""
+    stem, _, number = name.rpartition("_")
+    if number.isdecimal():
+        _names_given[stem] = max(_names_given[stem], int(number) + 1)
+    _names_given[name] = max(_names_given[name], 1)
+    return name
+
+
+class Holder(Revised, Configurable):
     """The part of `Layer` that keeps weights. Holders in its attributes are its parts."""
 
     def __init__(self, name: str | None, trainable: bool, dtype: Any) -> None:
@@ -57,6 +68,7 @@ class Holder(Revised):
             raise ShapeError(f"{name} would have shape {shape}. Give that axis a size in Input.")
         sizes = tuple(whole(f"Each size of {name}", size, 0) for size in shape)
         kind = np.dtype(self.dtype if dtype is None else dtype)
+        limits.check_memory(f"{name}, of shape {sizes},", math.prod(sizes) * kind.itemsize)
         trainable = trainable and kind.kind == "f"
         penalty = regularizers.get(regularizer)
         weight = Weight(sizes, initializer, kind, name, trainable and self.trainable, penalty)

@@ -13,7 +13,7 @@ from briskfit.errors import ArgumentError, DataError, ShapeError, StateError
 from briskfit.graph.nodes import FLOAT64
 from briskfit.graph.tracer import Array
 from briskfit.nn import initializers, regularizers
-from briskfit.nn.arguments import positive, real, reject
+from briskfit.nn.arguments import one_of, positive, real, reject
 from briskfit.nn.arrays import as_array, chunks
 from briskfit.nn.datasets import check_numbers
 from briskfit.nn.forward import active
@@ -31,12 +31,12 @@ class _AlongAxes(Layer):
 
     def __init__(self, axis: Axes, **options: Any) -> None:
         super().__init__(**options)
-        self.axis = axis
+        self.axis = one_of("axis", axis, CHANNELS) if isinstance(axis, str) else axis
 
     def _resolve(self, shape: OpenShape) -> tuple[int, ...]:
         """Note the axes, counted from 0, and return their sizes."""
         self._one_array(shape, 1)
-        given = self.channel_axis if self.axis is CHANNELS else self.axis
+        given = self.channel_axis if isinstance(self.axis, str) else self.axis
         listed = [] if given is None else np.atleast_1d(given).tolist()
         self._rank = rank = len(shape)
         self._axes = tuple(sorted({axis % rank for axis in listed if -rank <= axis < rank}))

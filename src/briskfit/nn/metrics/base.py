@@ -10,6 +10,7 @@ import numpy as np
 from briskfit.backends.protocol import Values
 from briskfit.graph.tracer import Array
 from briskfit.nn.arguments import reject, snake_case
+from briskfit.nn.configurable import Configurable
 from briskfit.nn.losses import Targets, spread
 from briskfit.nn.revisions import Revised
 
@@ -37,7 +38,7 @@ class Batch(NamedTuple):
         return self.total(np.ones_like(values), axis)
 
 
-class Metric(Revised):
+class Metric(Revised, Configurable):
     """Subclass it with `sums` and `finish`, or give `compile` any `fn(y_true, y_pred)`."""
 
     targets: Targets = "any"

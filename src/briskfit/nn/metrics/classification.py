@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from briskfit import limits
 from briskfit.backends.protocol import Values
 from briskfit.errors import ArgumentError
 from briskfit.graph.tracer import Array
@@ -109,7 +110,9 @@ class AUC(_Confusion):
         **options: Any,
     ) -> None:
         if thresholds is None:
-            thresholds = np.linspace(0, 1, whole("num_thresholds", num_thresholds, 2))[1:-1]
+            count = whole("num_thresholds", num_thresholds, 2)
+            limits.check_count("thresholds", count, limits.THRESHOLDS, "Use fewer.")
+            thresholds = np.linspace(0, 1, count)[1:-1]
         # The outer two put the curve's ends at "all positive" and "all negative".
         ends = [-EPSILON, *np.sort(thresholds), 1 + EPSILON]
         super().__init__(ends, name=name, **options)

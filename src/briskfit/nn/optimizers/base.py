@@ -10,6 +10,7 @@ import numpy as np
 from briskfit.errors import ArgumentError, ShapeError
 from briskfit.graph.tracer import Array
 from briskfit.nn.arguments import positive, real, reject
+from briskfit.nn.configurable import Config, Configurable
 from briskfit.nn.forward import active, setting
 from briskfit.nn.initializers import Constant
 from briskfit.nn.weights import Weight
@@ -18,7 +19,7 @@ from briskfit.nn.weights import Weight
 Rule = Callable[..., tuple[Array, ...]]
 
 
-class Optimizer:
+class Optimizer(Configurable):
     """The base of optimizers. Numbers may be changed between calls, and cause no recompile.
 
     Args:
@@ -64,6 +65,10 @@ class Optimizer:
     @learning_rate.setter
     def learning_rate(self, rate: Any) -> None:
         self._rate = rate if callable(rate) else real("learning_rate", rate, 0)
+
+    def _config(self) -> Config:
+        config = super()._config()
+        return config | {"learning_rate": self._rate} if "learning_rate" in config else config
 
     def initial_slots(self) -> tuple[float, ...]:
         """The value that fills each of a weight's slots at first."""

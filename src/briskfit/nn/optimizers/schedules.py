@@ -11,9 +11,10 @@ import numpy as np
 from briskfit.errors import ArgumentError
 from briskfit.graph.tracer import Array
 from briskfit.nn.arguments import positive, real
+from briskfit.nn.configurable import Configurable
 
 
-class LearningRateSchedule:
+class LearningRateSchedule(Configurable):
     """Subclass it, or pass any function of the step, which is a float counted from 0."""
 
     def __call__(self, step: Array) -> Array:

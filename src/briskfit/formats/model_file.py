@@ -1,0 +1,118 @@
+"""The model file: safetensors, with a versioned JSON document among its metadata."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from briskfit import limits
+from briskfit.errors import (
+    ArgumentError,
+    BriskfitError,
+    ExistingFileError,
+    FileAccessError,
+    FileFormatError,
+    LimitError,
+)
+from briskfit.files import FilePath, accessing, as_path, write_atomically
+from briskfit.formats import plain
+
+FORMAT, VERSION = "briskfit", 1
+
+
+def checked_path(path: FilePath) -> Path:
+    """The path, unless its name promises one of Keras's formats."""
+    path = as_path(path)
+    if path.suffix.lower() in (".keras", ".h5", ".hdf5"):
+        raise ArgumentError(
+            f"briskfit cannot read or write Keras's {path.suffix} files. "
+            f"Use a name such as {path.with_suffix('.safetensors').name!r}."
+        )
+    return path
+
+
+def _check_header(size: int) -> None:
+    remedy = "Keep large values in NumPy arrays, which do not count."
+    limits.check_count("bytes in a model file's header", size, limits.HEADER_BYTES, remedy)
+
+
+def write(path: FilePath, document: dict[str, Any], overwrite: bool = True) -> None:
+    """Save plain values and arrays, atomically."""
+    import safetensors.numpy
+
+    path = checked_path(path)
+    if not overwrite and path.exists():
+        raise ExistingFileError(f"{path} exists. Choose another name, or pass overwrite=True.")
+    tree, tensors = plain.split(document)
+    text = json.dumps(tree, separators=(",", ":"), allow_nan=False)
+    metadata = {"format": FORMAT, "version": str(VERSION), "document": text}
+    content = safetensors.numpy.save(tensors, metadata)
+    # A file that could not be read again must not replace one that can.
+    _check_header(int.from_bytes(content[:8], "little"))
+    write_atomically(path, content)
+
+
+@contextlib.contextmanager
+def blaming(path: FilePath) -> Iterator[None]:
+    """Report whatever goes wrong while a file's contents are used as a fault in that file."""
+    try:
+        yield
+    except (FileFormatError, FileAccessError):
+        raise
+    except MemoryError as error:
+        raise LimitError(f"Cannot load {path}. {error}") from error
+    except Exception as error:
+        cause = str(error) if isinstance(error, BriskfitError) else repr(error)
+        raise FileFormatError(
+            f"Cannot load {path}: it is damaged, or does not fit the code that loads it. "
+            f"The cause: {cause:.500}"
+        ) from error
+
+
+def read(path: FilePath) -> dict[str, Any]:
+    """What `write` was given, with every array checked against its checksum."""
+    import safetensors
+
+    path = checked_path(path)
+    with blaming(path), accessing(path, "read"):
+        _check_start(path)
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            _check_version(path, metadata)
+            # Each tensor serves once, so the file's size bounds the memory that it can claim.
+            names = file.keys()
+            unread = {name: name for name in names}
+            tree = json.loads(metadata["document"])
+            return dict(plain.join(tree, lambda name: file.get_tensor(unread.pop(name))))
+
+
+def _check_start(path: Path) -> None:
+    size = path.stat().st_size
+    if not path.is_file():
+        raise FileAccessError(f"Cannot read {path}: it is not a file. Give a file's name.")
+    with open(path, "rb") as file:
+        start = file.read(9)
+    header = int.from_bytes(start[:8], "little")
+    if start[8:] != b"{" or 8 + header > size:
+        raise FileFormatError(
+            f"{path} is not a safetensors file, or has been cut short. "
+            "Load a whole file that model.save wrote."
+        )
+    _check_header(header)
+    limits.check_memory("Its arrays", size)
+
+
+def _check_version(path: Path, metadata: dict[str, str]) -> None:
+    if metadata.get("format") != FORMAT:
+        raise FileFormatError(
+            f"{path} is a safetensors file, but briskfit did not write it as a model. "
+            "Read its arrays with the safetensors package, and pass them to set_weights."
+        )
+    if not 1 <= int(metadata["version"]) <= VERSION:
+        raise FileFormatError(
+            f"{path} is in version {metadata['version']} of the format, and this briskfit reads "
+            f"up to version {VERSION}. Upgrade it: pip install --upgrade briskfit"
+        )
