@@ -8,11 +8,15 @@ import numpy as np
 import pytest
 
 from briskfit import jit
+from briskfit.autodiff.reverse import gradients
 from briskfit.backends import get_backend
 from briskfit.backends.cpu import CpuBackend, executable, layouts, tensors
 from briskfit.backends.cpu.planner import make_plan
 from briskfit.backends.cpu.target import host
+from briskfit.graph import primitives
 from briskfit.graph.integers import symbol
+from briskfit.graph.program import ROWS, Program
+from briskfit.graph.tracer import trace
 from briskfit.lowering import lower
 from briskfit.lowering.kernels import Loop, Role, describe
 from cpu.steps import Step, dense, draw, recurrent, runnable_targets, squared_error
@@ -134,6 +138,25 @@ def test_the_optimizer_runs_in_the_epilogue_of_the_gradient():
     ]
     assert len(matrices) == 2, describe(steps)
     assert all(k.reduction and {b.role for b in k.writes} == {Role.STATE} for k in matrices)
+
+
+def test_plain_sgd_touches_only_the_rows_of_a_table_that_were_used():
+    table, rate = primitives.placeholder((5000, 19), float), primitives.placeholder((), float)
+    picks = primitives.placeholder((ROWS, 3), np.int32)
+    loss = np.sum(np.sin(trace(primitives.gather(table, picks)))).node
+    updated = trace(table) - trace(rate) * trace(gradients(loss, [table])[0])
+    program = Program([picks, rate], [loss], [table], {table: updated.node}, guarded=True)
+    steps = [step for phase in make_plan(program, host(), {}).phases for step in phase.steps]
+    assert not any(variable.extent == 5000 for step in steps for variable in step.variables)
+
+    values = np.random.default_rng(0).normal(size=table.shape)
+    rows, tensor = np.array([[7, 4999, 7], [0, 7, 31]], np.int32), get_backend().tensor(values)
+    compiled = get_backend().compile(program, [tensor])
+    compiled.call(rows, np.array(0.3))
+    np.subtract.at(values, rows, 0.3 * np.cos(values[rows]))
+    np.testing.assert_allclose(tensor.read(), values, rtol=1e-13)
+    compiled.call(rows, np.array(np.inf))
+    np.testing.assert_allclose(tensor.read(), values, rtol=1e-13)
 
 
 def test_a_small_step_takes_two_phases_and_batch_statistics_add_more():

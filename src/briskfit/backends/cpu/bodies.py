@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -184,7 +185,9 @@ class Bodies:
         # Every value comes first, since some may read what another store overwrites.
         values = [self.value(store.value, point) for store in stores]
         guarded = [
-            x for store, x in zip(stores, values, strict=True) if store.target.buffer.guarded
+            value
+            for store, value in zip(stores, values, strict=True)
+            if store.target.buffer.guarded and not store.accumulate
         ]
         if len({value.type.element for value in guarded}) != 1:
             return self._store_each(stores, values, point, checked=True)
@@ -229,24 +232,21 @@ class Bodies:
         code, buffer = self.code, store.target.buffer
         where = self._locate(store.target, [store.picked] if store.picked else [], point)
         _, pointer, type, uniform, mask = where
-        tail = self.condition([point.tail], point)
         value = code.convert("zext", code.splat(value, type.lanes), type.element)
-        if store.accumulate:
-            with code.when(uniform or constant(1, type_of(BOOL))):
-                old = code.load(pointer, type)
-                total = arithmetic.operate(code, Op.ADD, [old, value], buffer.dtype)
-                return self._write(pointer, total, self._both(mask, tail))
-        if buffer.guarded and checked:
-            wild, bits = self._not_finite(value, point)
-            self.tripped.set(code.binary("or", self.tripped.get(), bits))
-            if buffer.role is Role.STATE:
-                value = code.select(wild, self._load(where, point), value)
         if not self._is_padded(store.target, point) or pointer.type.lanes > 1:
-            mask = self._both(mask, tail)
-        if uniform is None:
-            return self._write(pointer, value, mask)
-        with code.when(uniform):
-            return self._write(pointer, value, mask)
+            mask = self._both(mask, self.condition([point.tail], point))
+        with code.when(uniform) if uniform else contextlib.nullcontext():
+            if store.accumulate:
+                old = code.load(pointer, type)
+                value = arithmetic.operate(code, Op.ADD, [old, value], buffer.dtype)
+            if buffer.guarded and checked:
+                wild, bits = self._not_finite(value, point)
+                self.tripped.set(code.binary("or", self.tripped.get(), bits))
+                if buffer.role is Role.STATE:
+                    value = code.select(
+                        wild, old if store.accumulate else self._load(where, point), value
+                    )
+            self._write(pointer, value, mask)
 
     def _is_padded(self, place: Access, point: Point) -> bool:
         """Whether lanes beyond the extent fall on padding, where they do no harm."""

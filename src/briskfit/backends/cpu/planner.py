@@ -23,6 +23,7 @@ from briskfit.lowering import kernels, lower, reshaping
 from briskfit.lowering.fusion import prune
 from briskfit.lowering.kernels import PICKED, Access, Buffer, Kernel, Loop, Role, Step, kernels_in
 from briskfit.lowering.phases import Sharing, cut, row_local, row_variable
+from briskfit.lowering.sparse_updates import scatter_in_place
 
 #: A kernel of fewer cycles than this is not worth dividing among threads.
 _DIVISIBLE = 3000
@@ -34,7 +35,7 @@ _COPYING = (6, 12)
 
 def make_plan(program: Program, target: Target, strided: Mapping[int, Layout]) -> Plan:
     """`strided` has the layouts of the inputs that are not in C order, by position."""
-    steps = lower(program)
+    steps = prune(scatter_in_place(lower(program)))
     written = [buffer.dtype for kernel in kernels_in(steps) for buffer in kernel.writes]
     floats = [node.dtype for node in program.state if node.dtype.kind == "f"]
     floats = floats or [dtype for dtype in written if dtype.kind == "f"]
