@@ -119,9 +119,16 @@ class Workload:
     batch: int
     loss: str = "sparse_categorical_crossentropy"
     optimizer: str = "adam"
-    task: Literal["train", "predict", "custom", "cold start", "warm start", "memory"] = "train"
+    task: Literal[
+        "train", "predict", "custom", "estimator", "cold start", "warm start", "memory"
+    ] = "train"
     #: The ratio to reach. If none, twice the fastest peer or 80% of peak, whichever is less.
     target: float | None = None
+    #: Only the estimator task has another.
+    dtype: str = "float32"
+    #: Where briskfit runs, and whether its peers must use a GPU to be on the same hardware.
+    device: str = "cpu"
+    on_gpu: bool = False
 
     @property
     def steps(self) -> list[tuple[Layer, Shape]]:

@@ -60,6 +60,18 @@ def many(name: str) -> Iterator[Runner]:
         yield Runner("JAX", functools.partial(fit, curves[:2048]), 2048, target=10)
 
 
+def many_on(device: str, name: str) -> Iterator[Runner]:
+    """Against briskfit's own CPU rate, both in float32."""
+    curve = CURVES[name]
+    f, (x, curves) = curve.make(np), curve.data(_CURVES)
+
+    def fit(place: str) -> Any:
+        return bf.fit_many(f, x, curves, curve.start, dtype="float32", device=place).params
+
+    yield Runner("briskfit", functools.partial(fit, device), _CURVES)
+    yield Runner("CPU", functools.partial(fit, "cpu"), _CURVES, target=10)
+
+
 def one(name: str, points: int | None) -> Iterator[Runner]:
     curve = CURVES[name]
     f, (x, (y,)) = curve.make(np), curve.data(1, points)
@@ -162,7 +174,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.1, help="the length of a turn")
     parser.add_argument("--nist", type=Path, metavar="FOLDER", help="score NIST's .dat files")
+    parser.add_argument("--device", default="cpu", help="race fit_many there against the CPU")
     options = parser.parse_args(arguments)
+    if options.device != "cpu":
+        ROWS.clear()
+        ROWS.update(
+            {f"fit_many-{x}": functools.partial(many_on, options.device, x) for x in CURVES}
+        )
     names = [name for name in ROWS if any(part in name for part in options.rows or [""])]
     if not names or options.rounds < 1:
         parser.error("no row has such a name, or --rounds is not positive")

@@ -25,9 +25,15 @@ class WorkerError(Exception):
 
 
 class Worker:
-    def __init__(self, library: str, cache: Path, jax_cache: bool = False) -> None:
+    def __init__(
+        self, library: str, cache: Path, jax_cache: bool = False, on_gpu: bool = False
+    ) -> None:
         environment = {name: value for name, value in os.environ.items() if name not in _HANDICAPS}
         environment.update(BRISKFIT_CACHE_DIR=str(cache), KERAS_BACKEND="jax", JAX_PLATFORMS="cpu")
+        if on_gpu:
+            # The contenders share the card's memory, and all multiply in true float32.
+            environment.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", NVIDIA_TF32_OVERRIDE="0")
+            del environment["JAX_PLATFORMS"]
         if jax_cache:
             environment["JAX_COMPILATION_CACHE_DIR"] = str(cache / "jax")
             environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"

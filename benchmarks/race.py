@@ -37,11 +37,13 @@ class Entry:
 class Race(contextlib.ExitStack):
     """Keeps the peers' processes from one workload to the next, since they are slow to start."""
 
-    def __init__(self, peers: Sequence[str], rounds: int, seconds: float) -> None:
+    def __init__(self, peers: Sequence[str], rounds: int, seconds: float, on_gpu: bool) -> None:
         super().__init__()
         self.rounds, self.seconds = rounds, seconds
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
-        self.peers = [self.enter_context(Worker(name, self.folder)) for name in peers]
+        self.peers = [
+            self.enter_context(Worker(name, self.folder, on_gpu=on_gpu)) for name in peers
+        ]
 
     def run(self, workload: Workload) -> list[Entry]:
         """An entry for briskfit, then one for each of its rivals."""
@@ -50,6 +52,8 @@ class Race(contextlib.ExitStack):
         # A new process with an empty cache makes briskfit's first call a true one.
         with Worker("briskfit", self._empty_cache()) as ours:
             workers = [ours] if workload.task == "custom" else [ours, *self.peers]
+            if workload.task == "estimator":
+                workers = [ours, *[peer for peer in self.peers if peer.library == "sklearn"]]
             lanes = [
                 (Entry(worker.library, variant), worker)
                 for worker in workers

@@ -30,7 +30,7 @@ def record(workload: Workload, entries: Sequence[Entry], peak: float) -> Record:
         "first_call_seconds": ours.first_call,
         "entries": [vars(entry) | {"median": entry.median} for entry in entries],
     }
-    if unit == "samples/s":
+    if unit == "samples/s" and not workload.on_gpu:
         result["share_of_peak"] = ours.median * workload.flops / peak
     if rivals:
         best = (max if unit == "samples/s" else min)(rivals, key=lambda entry: entry.median)

@@ -35,6 +35,13 @@ def _predicting(model: Workload, rows: int) -> Workload:
     return Workload(name, model.input_shape, layers, rows, task="predict", target=target)
 
 
+def _estimating(model: Workload, bits: int) -> Workload:
+    """scikit-learn's default perceptron, on that model's data."""
+    shape, layers = model.input_shape, _dense(100, model.outputs)
+    name, target = f"mlp-{model.name}-{bits}", 8 if bits == 32 else 4
+    return Workload(name, shape, layers, 200, task="estimator", target=target, dtype=f"float{bits}")
+
+
 TINY = Workload("tiny", (8,), _dense(32, 32, 2), 32, target=5)
 TABULAR = Workload("tabular", (54,), _dense(128, 128, 7), 64, target=3)
 MNIST = Workload("mnist", (784,), _dense(128, 10), 32, target=2.5)
@@ -65,6 +72,9 @@ GROUPS = {
         replace(TINY, name="warm-start", task="warm start", target=4),
     ],
     "memory": [replace(MNIST, name="memory", task="memory", target=None)],
+    "MLPClassifier": [
+        _estimating(model, bits) for model in (TINY, TABULAR, MNIST) for bits in (32, 64)
+    ],
     "custom": [
         Workload(
             "custom",

@@ -46,11 +46,13 @@ _SETTINGS: dict[str, dict[str, Any]] = {
 
 
 def variants(workload: Workload) -> list[str]:
+    if workload.on_gpu and jax.default_backend() == "cpu":
+        return []
     if workload.task == "predict":
         return ["jit"]
     # XLA runs convolutions inside a loop many times slower, so the scan would only waste minutes.
     if len(workload.input_shape) > 1:
-        return ["step"]
+        return ["step", "scan"] if workload.on_gpu else ["step"]
     # One flat vector of optimizer state helps small models, and ruins large ones.
     small = sum(array.size for array in workload.weights()) < 50_000
     return ["step", "scan", "scan, unrolled", "scan, preshuffled" + ", flat" * small]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from threadpoolctl import ThreadpoolController
 
 from benchmarks import description
 from benchmarks.contenders import THREADS
+from benchmarks.contenders.estimator_style import EstimatorRunner
 from benchmarks.description import Dense, Values, Workload
 
 sklearn.set_config(assume_finite=True, skip_parameter_validation=True)
@@ -32,7 +34,7 @@ def variants(workload: Workload) -> list[str]:
     return list(THREADS) if fits else []
 
 
-class Runner:
+class NetworkRunner:
     """It draws its own weights, and has a single output for two classes, so it makes no probe."""
 
     def __init__(self, workload: Workload, variant: str, x: Values, y: Values) -> None:
@@ -58,3 +60,10 @@ class Runner:
 
     def predictor(self, x: Values) -> Callable[[], Any]:
         return lambda: None
+
+
+def Runner(workload: Workload, variant: str, x: Values, y: Values) -> Any:
+    if workload.task != "estimator":
+        return NetworkRunner(workload, variant, x, y)
+    limited = functools.partial(ThreadpoolController().limit, limits=THREADS[variant])
+    return EstimatorRunner(MLPClassifier, workload, (x, y), limited)

@@ -57,29 +57,38 @@ _OPTIMIZERS: dict[str, tuple[Any, dict[str, Any]]] = {
 _CHANNELS_LAST = {3: torch.channels_last, 4: torch.channels_last_3d}
 
 
+def _gpu() -> str | None:
+    return "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else None
+
+
 def variants(workload: Workload) -> list[str]:
     layouts = [", channels-last", ""] if len(workload.input_shape) in _CHANNELS_LAST else [""]
-    return [threads + layout for layout in layouts for threads in THREADS]
+    places = list(filter(None, [_gpu()])) if workload.on_gpu else list(THREADS)
+    return [place + layout for layout in layouts for place in places]
 
 
 class Runner:
     def __init__(self, workload: Workload, variant: str, x: Values, y: Values) -> None:
-        threads, _, layout = variant.partition(", ")
-        self.threads, self.workload = THREADS[threads], workload
+        place, _, layout = variant.partition(", ")
+        self.device = "cpu" if place in THREADS else place
+        self.threads, self.workload = THREADS.get(place, 1), workload
         self.format = _CHANNELS_LAST[len(workload.input_shape)] if layout else None
-        self.weights = map(torch.from_numpy, workload.weights(channels_first=not layout))
+        self.weights = map(self._tensor, workload.weights(channels_first=not layout))
         self.parameters: list[Any] = []
         self.forward = self._chain(workload.layers, workload.input_shape)
-        self.x, self.y = self._stored(x), torch.from_numpy(y)
+        self.x, self.y = self._stored(x), self._tensor(y)
 
     @functools.cached_property
     def optimizer(self) -> Any:
         make, settings = _OPTIMIZERS[self.workload.optimizer]
         return make(self.parameters, description.LEARNING_RATE, **settings)
 
+    def _tensor(self, array: Values) -> Any:
+        return torch.from_numpy(array).to(self.device)
+
     def _stored(self, x: Values) -> Any:
         """Rows whose memory is in the order that the model wants, so a batch is one plain copy."""
-        tensor = torch.from_numpy(x)
+        tensor = self._tensor(x)
         return tensor if self.format else tensor.movedim(-1, 1).contiguous()
 
     def _parameter(self, tensor: Any) -> Any:
@@ -149,13 +158,14 @@ class Runner:
         torch.set_num_threads(self.threads)
         loss, optimizer = _LOSSES[self.workload.loss], self.optimizer
         for _ in range(epochs):
-            for batch in torch.randperm(rows).view(-1, self.workload.batch):
+            for batch in torch.randperm(rows, device=self.device).view(-1, self.workload.batch):
                 loss(
                     self._model(self.x.index_select(0, batch)), self.y.index_select(0, batch)
                 ).backward()
                 optimizer.step()
                 for parameter in self.parameters:
                     parameter.grad = None
+        getattr(torch, self.device).synchronize()
 
     def predictor(self, x: Values) -> Callable[[], Any]:
         torch.set_num_threads(self.threads)
@@ -165,4 +175,8 @@ class Runner:
             with torch.inference_mode():
                 return self._model(rows).numpy()
 
-        return predict
+        def predict_on_gpu() -> Any:
+            with torch.inference_mode():
+                return self._model(self._stored(x)).cpu().numpy()
+
+        return predict if self.device == "cpu" else predict_on_gpu

@@ -1,5 +1,6 @@
 """Listing and choosing adapters, and the errors when one is missing or fails."""
 
+import json
 import multiprocessing
 import subprocess
 import sys
@@ -113,3 +114,11 @@ def test_a_forked_child_gets_an_error_and_does_not_hang(gpu):
     process.start()
     process.join(60)
     assert process.exitcode == 0
+
+
+def test_the_benchmark_takes_a_device(gpu, pytestconfig):
+    command = "-m benchmarks --device webgpu tiny --peers none --rounds 1 --seconds 0.01 --json"
+    output = subprocess.check_output([sys.executable, *command.split()], cwd=pytestconfig.rootpath)
+    result = json.loads(output)
+    assert gpu.device.name in result["adapter"]
+    assert [row["name"] for row in result["rows"]] == ["tiny"]

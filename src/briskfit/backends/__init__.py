@@ -6,7 +6,7 @@ from briskfit.backends.protocol import Backend, DeviceInfo
 from briskfit.backends.residence import holding
 from briskfit.errors import ArgumentError, DeviceError
 
-__all__ = ["devices", "get_backend", "holding"]
+__all__ = ["describe_device", "devices", "get_backend", "holding"]
 
 
 def get_backend(device: str = "cpu") -> Backend:
@@ -19,24 +19,38 @@ def get_backend(device: str = "cpu") -> Backend:
         from briskfit.backends.cpu import host_backend
 
         return host_backend()
-    if isinstance(device, str) and device.partition(":")[0] == "webgpu":
-        from briskfit.backends.webgpu import open_backend
+    from briskfit.backends.webgpu import open_backend
 
-        return open_backend(device.partition(":")[2])
-    raise ArgumentError(
-        f'Unknown device {device!r}. Use "cpu" or "webgpu", which serves every kind of GPU; '
-        "briskfit.devices() lists those that work here."
-    )
+    return open_backend(_adapter_choice(device))
+
+
+def describe_device(device: str) -> DeviceInfo:
+    """What `device` stands for on this machine. It raises what `get_backend` would."""
+    if device == "cpu":
+        from briskfit.backends.cpu.target import host
+
+        return DeviceInfo("cpu", host().cpu, "processor", float64=True)
+    from briskfit.backends.webgpu import adapters
+
+    place = adapters.choose_adapter(_adapter_choice(device))
+    return adapters.describe(adapters.find_adapters()[place], place)
 
 
 def devices() -> list[DeviceInfo]:
     """The devices that work here: the CPU, and then any WebGPU adapters, hardware first."""
-    from briskfit.backends.cpu.target import host
-    from briskfit.backends.webgpu.adapters import describe, find_adapters
+    from briskfit.backends.webgpu.adapters import find_adapters
 
     try:
-        adapters = find_adapters()
+        count = len(find_adapters())
     except DeviceError:
-        adapters = []
-    processor = DeviceInfo("cpu", host().cpu, "processor", float64=True)
-    return [processor, *[describe(adapter, place) for place, adapter in enumerate(adapters)]]
+        count = 0
+    return list(map(describe_device, ["cpu", *[f"webgpu:{place}" for place in range(count)]]))
+
+
+def _adapter_choice(device: str) -> str:
+    if not isinstance(device, str) or device.partition(":")[0] != "webgpu":
+        raise ArgumentError(
+            f'Unknown device {device!r}. Use "cpu" or "webgpu", which serves every kind of GPU; '
+            "briskfit.devices() lists those that work here."
+        )
+    return device.partition(":")[2]

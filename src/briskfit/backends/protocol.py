@@ -51,8 +51,9 @@ class Executable(Protocol):
     are in the scope of `briskfit.backends.holding`.
     """
 
-    #: `call(*inputs)` runs a program that has no stepped symbols once, and returns its outputs.
-    call: Callable[..., list[Values]]
+    @property
+    def call(self) -> Callable[..., list[Values]]:
+        """`call(*inputs)` runs a program with no stepped symbols once, and returns its outputs."""
 
     def run(self, inputs: Sequence[Values], steps: Mapping[str, Values]) -> Run:
         """Run a step for each entry in the integer arrays, one for each stepped symbol."""

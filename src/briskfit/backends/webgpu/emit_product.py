@@ -122,5 +122,5 @@ def _fill(
         with _within(bodies, slab, offset) as own, code.when(code.holds([end - 1 - first - term])):
             point = Point({**batch, **own, **bind_terms(bodies, reduction, first + term)})
             with code.when(code.holds(point.at(factor.guards))):
-                code.assign(cell, bodies.value(*rewrite([factor.value], expand), point))
+                code.assign(cell, bodies.value(rewrite([factor.value], expand)[0], point))
         bodies.write_scratch(term * slab.pitch + offset, code.read(cell), dtype, slab.start)

@@ -12,6 +12,10 @@ from briskfit.errors import ShapeError
 
 
 class Tensor:
+    _known: Values
+    #: Whether a program may have changed the device's copy since the host's was made.
+    changed: bool
+
     def __init__(self, values: Values, device: Device) -> None:
         self.shape, self.dtype, self.device = values.shape, values.dtype, device
         self._words = values.size * stored_type(self.dtype).itemsize // 4
@@ -30,9 +34,7 @@ class Tensor:
     def write(self, values: Values) -> None:
         if values.shape != self.shape:
             raise ShapeError(f"Expected an array of shape {self.shape}, got {values.shape}.")
-        self._known: Values = np.array(values, self.dtype, order="C")
-        #: Whether a program may have changed the device's copy since the host's was made.
-        self.changed: bool = False
+        self._known, self.changed = np.array(values, self.dtype, order="C"), False
         if self.device.failure is None:
             with self.device.using():
                 self.device.upload(self.buffer, self._known, Form(stored_type(self.dtype)))
