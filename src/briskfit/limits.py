@@ -6,6 +6,7 @@ import contextlib
 import functools
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from briskfit.errors import LimitError
@@ -22,16 +23,35 @@ THRESHOLDS = 100_000
 _CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
-def _cgroup_files() -> list[Path]:
-    """Where a limit on this process's memory may be: its own cgroup, and each one above it."""
+def _cgroup_numbers(controller: str, *spellings: list[str]) -> Iterator[list[int]]:
+    """The numbers in the files of each spelling, in this process's cgroup and those above it."""
     groups = [Path()]
     with contextlib.suppress(OSError):
         for line in _MEMBERSHIP.read_text().splitlines():
             _, controllers, name = line.split(":", 2)
-            if controllers in ("", "memory"):
+            if not controllers or controller in controllers.split(","):
                 groups += [Path(name.lstrip("/")), *Path(name.lstrip("/")).parents]
-    second = [_CGROUPS / group / "memory.max" for group in groups]
-    return second + [_CGROUPS / "memory" / group / "memory.limit_in_bytes" for group in groups]
+    # The second version of cgroups has one tree, and the first has one for each controller.
+    for root, names in zip((_CGROUPS, _CGROUPS / controller), spellings, strict=True):
+        for group in groups:
+            with contextlib.suppress(OSError, ValueError):
+                yield [
+                    int(word)
+                    for name in names
+                    for word in (root / group / name).read_text().split()
+                ]
+
+
+def available_threads() -> int:
+    """The cores that this process may use, by its affinity, its cgroup and `OMP_NUM_THREADS`."""
+    limits = [
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    ]
+    with contextlib.suppress(KeyError, ValueError):
+        limits.append(int(os.environ["OMP_NUM_THREADS"].split(",")[0]))
+    quotas = _cgroup_numbers("cpu", ["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"])
+    limits += [-(-quota // period) for quota, period in quotas]
+    return min(limit for limit in limits if limit > 0)
 
 
 @functools.cache
@@ -40,9 +60,8 @@ def total_memory() -> int:
     limits = [sys.maxsize]
     with contextlib.suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for path in _cgroup_files():
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(path.read_text()))
+    for numbers in _cgroup_numbers("memory", ["memory.max"], ["memory.limit_in_bytes"]):
+        limits += numbers
     return min(limit for limit in limits if limit > 0)
 
 

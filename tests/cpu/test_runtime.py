@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from briskfit import BriskfitError, jit
+from briskfit import BriskfitError, jit, limits
 from briskfit.backends import get_backend
 from briskfit.backends.cpu import CpuBackend, executable, pool
 from briskfit.backends.cpu.tuner import Tuner
@@ -17,7 +17,7 @@ from cpu.steps import Step, dense, draw, recurrent, runnable_targets
 @pytest.fixture
 def any_threads(monkeypatch):
     """Use as many threads as are asked for, whatever the work, the cores and the clock say."""
-    monkeypatch.setattr(pool, "available_threads", lambda: pool.MOST_THREADS)
+    monkeypatch.setattr(limits, "available_threads", lambda: pool.MOST_THREADS)
     monkeypatch.setattr(executable, "_CYCLES_PER_CALL", 1)
     monkeypatch.setattr(executable, "_CYCLES_PER_BARRIER", 0)
     monkeypatch.setattr(Tuner, "record", lambda *arguments: None)
@@ -109,7 +109,25 @@ def test_a_forked_child_starts_its_own_workers():
 
 def test_omp_num_threads_limits_the_threads(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    assert pool.available_threads() == 1
+    assert limits.available_threads() == 1
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        ("0::/jobs/one", {"cpu.max": "max 100000", "jobs/cpu.max": "250000 100000"}),
+        ("3:cpu,cpuacct:/", {"cpu/cpu.cfs_quota_us": "30000", "cpu/cpu.cfs_period_us": "10000"}),
+    ],
+)
+def test_a_cgroups_quota_limits_the_threads(membership, files, monkeypatch, tmp_path):
+    for name, text in {"membership": membership, **files}.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(limits, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(limits, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    assert limits.available_threads() == 3
 
 
 @pytest.mark.parametrize(

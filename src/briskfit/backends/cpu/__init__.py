@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from briskfit import limits
 from briskfit.backends.cpu import pool
 from briskfit.backends.cpu.executable import Executable
 from briskfit.backends.cpu.target import Target, host
@@ -28,7 +29,7 @@ class CpuBackend:
         self, program: Program, state: Sequence[Any] = (), threads: int | None = None
     ) -> Executable:
         # More threads than cores would only wait for each other at the barriers.
-        limit = min(threads or pool.MOST_THREADS, pool.available_threads())
+        limit = min(threads or pool.MOST_THREADS, pool.MOST_THREADS, limits.available_threads())
         return Executable(program, state, self.target, limit)
 
 

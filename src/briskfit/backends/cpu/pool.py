@@ -6,14 +6,11 @@ microsecond, and then sleeps on a lock of CPython's portable thread library.
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
-import math
 import os
 import sys
 import threading
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from briskfit.backends.cpu import cache, native
@@ -205,18 +202,3 @@ def _forget_workers() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_workers)
-
-
-def available_threads() -> int:
-    """The cores that this process may use, by its affinity, its cgroup and `OMP_NUM_THREADS`."""
-    limits = [
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    ]
-    with contextlib.suppress(KeyError, ValueError):
-        limits.append(int(os.environ["OMP_NUM_THREADS"].split(",")[0]))
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with contextlib.suppress(OSError, ValueError):
-            text = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in names)
-            quota, period = map(int, text.split())
-            limits.append(math.ceil(quota / period))
-    return min(MOST_THREADS, *[limit for limit in limits if limit > 0])
