@@ -34,7 +34,7 @@ def assert_same_bits(left, right, index=...):
 
 
 @pytest.mark.parametrize(("dtype", "share"), [("float64", 1e-3), ("float32", 1e-2)])
-def test_an_image_of_spectra_matches_scipy(dtype, share, optimize, backend):
+def test_an_image_of_spectra_matches_scipy(dtype, share, optimize):
     curves = peaks(5, 7)
     fits = bf.fit_many(peak, X, curves, START, dtype=dtype)
     assert (fits.params.shape, fits.params.dtype, fits.cost.shape) == ((5, 7, 4), dtype, (5, 7))
@@ -43,6 +43,11 @@ def test_an_image_of_spectra_matches_scipy(dtype, share, optimize, backend):
         assert_agrees(fits, index, expected, share)
         cost = np.sum((peak(X, *expected[0]) - curves[index]) ** 2) / 2
         assert_allclose(fits.cost[index], cost, rtol=1e-4)
+
+
+def test_webgpu_gives_what_the_cpu_does(gpu):
+    fits = bf.fit_many(peak, X, peaks(70), START, dtype="float32", device="webgpu")
+    assert_allclose(fits.params, bf.fit_many(peak, X, peaks(70), START).params, atol=1e-4)
 
 
 def test_everything_can_differ_from_curve_to_curve(optimize):
@@ -157,6 +162,17 @@ def test_predictors_as_a_tuple_and_the_ambiguous_array():
     with pytest.raises(ValueError, match="ambiguous"):
         bf.fit_many(plane, x, curves)
     assert_agrees(bf.fit_many(line, x, curves), 1, linear_fit(np.vander(x[1], 2), curves[1]))
+
+
+def test_long_curves_take_no_memory_for_idle_lanes():
+    x = np.linspace(-5, 5, 200_000)
+    curves = line(x, np.array([[1], [2]]), 3) + noise((2, len(x)))
+    tracemalloc.start()
+    fits = bf.fit_many(line, x, curves)
+    most = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_agrees(fits, 1, linear_fit(np.vander(x, 2), curves[1]))
+    assert most < 8 * curves.nbytes
 
 
 def test_one_curve_and_none():

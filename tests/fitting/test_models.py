@@ -74,6 +74,7 @@ TRACED = {
 }
 UNTRACED = {
     "branching": (branching, "duals"),
+    "loop": (lambda x, a, b: np.stack([a * point + b for point in x.repeat(3)])[::3], "duals"),
     "looping": (looping, "duals"),
     "late branch": (fails_on_a_late_branch, "finite differences"),
     "math": (lambda x, a, b: math.exp(a) * x + float(b), "finite differences"),
@@ -185,7 +186,7 @@ def test_every_kind_of_change_between_calls_is_seen(monkeypatch, on_numpy):
         TABLE[0] = cell
         for model in models:
             assert_allclose(bf.curve_fit(model, X, 3 * (X + cell))[0], [3])
-    assert [fingerprint(model) is not None for model in models] == [True, True, False, False]
+    assert [fingerprint(model) is not None for model in models] == [True, True, True, False]
     assert fingerprint(lambda x: x * np.random.random()) is None
 
 

@@ -17,6 +17,7 @@ from briskfit.fitting.traced import Values
 from briskfit.fitting.trust_region import Bounds
 
 UNBOUNDED = (-math.inf, math.inf)
+_SMALL = 4096
 
 
 def real_array(value: Any, name: str, dtype: Any = None) -> Values:
@@ -49,8 +50,8 @@ def require(good: Values, array: Values, rule: str, remedy: str = "") -> None:
 
 
 def require_finite(array: Values, name: str, remedy: str = "") -> None:
-    # One product is quicker than a test of each element, which only an overflow would need.
-    if not math.isfinite(np.vdot(array, array)):
+    # One product is the quickest test, until BLAS starts threads that would compete with ours.
+    if array.size > _SMALL or not math.isfinite(np.vdot(array, array)):
         require(np.isfinite(array), array, f"{name} must not contain infs or NaNs", remedy)
 
 

@@ -1,7 +1,7 @@
 """Tells, without calling a function, that tracing it again would give the same recording.
 
 Tracing takes longer than a small compiled fit. It can be skipped for a function that reads nothing
-but its arguments, values that cannot change, NumPy, and other functions of that kind.
+but its arguments, numbers, small arrays, NumPy, and other functions of that kind.
 """
 
 from __future__ import annotations
@@ -22,7 +22,9 @@ _BUILTINS = frozenset(
 #: Names by which those libraries reach state.
 _STATEFUL = frozenset(["random", "load", "loadtxt", "genfromtxt", "fromfile", "memmap"])
 _SIDE_EFFECTS = frozenset(["STORE_GLOBAL", "STORE_ATTR", "IMPORT_NAME"])
-_DEEPEST = 4
+_NUMPY_FUNCTION: type = type(np.where)
+#: How deep calls are followed, and the largest array that is quicker to compare than to trace.
+_DEEPEST, _MOST_BYTES = 4, 1 << 15
 
 
 class _Changeable(Exception):
@@ -46,6 +48,10 @@ def _describe(value: Any, depth: int) -> Any:
         return kind, value or repr(value)
     if kind is BuiltinFunctionType and value.__module__ == "math":
         return value
+    if kind is _NUMPY_FUNCTION:
+        return value
+    if kind is np.ndarray and value.dtype.kind in "biuf" and value.nbytes <= _MOST_BYTES:
+        return value.dtype, value.shape, value.tobytes()
     if kind is tuple:
         return tuple([_describe(item, depth) for item in value])
     if kind is not FunctionType or not depth or value.__dict__ or value.__kwdefaults__:

@@ -26,8 +26,15 @@ _BLOCK_ELEMENTS, _MOST_CURVES = 2_500_000, 8192
 #: The share of a block that should finish in its first run.
 _FIRST_SHARE = 0.8
 _MOST_STEPS = 32
+#: A curve of this many points fills the lanes and threads alone, and several would flood the cache.
+_LONG_CURVE = 1 << 16
 #: The columns of the table of results. The parameters follow, and then their standard errors.
 STATUS, EVALUATIONS, COST, PARAMS = 0, 1, 2, 4
+
+_NOT_COMPILED = (
+    "fit_many is not compiled, because the function or the loss cannot be traced, so it fits one "
+    "curve at a time. To see why, call briskfit.jit(function) on one curve."
+)
 
 
 class Job(NamedTuple):
@@ -42,13 +49,16 @@ class Job(NamedTuple):
         table = np.empty((math.prod(curves.leading), PARAMS + 2 * count), curves.dtype)
         if len(table):
             first = self._problem(curves, 0, curves.dtype)
-            traced = trace_model(first.call, first.start, any_length=False)
+            traced = trace_model(first.call, first.start, alone=False)
             usable = traced and (traced.takes_x or not curves.varies("x"))
-            if traced and usable and isinstance(curves.loss, str):
-                _Pool(self, curves, traced, table).drain()
-            else:
+            if not (traced and usable and isinstance(curves.loss, str)):
                 first.call.predict(first.start)  # A function that is simply wrong raises here.
+                warnings.warn(_NOT_COMPILED, NotCompiledWarning, stacklevel=3)
                 self._one_by_one(curves, table)
+            elif first.target.y.size >= _LONG_CURVE and self.device == "cpu":
+                self._one_by_one(curves, table)
+            else:
+                _Pool(self, curves, traced, table).drain()
         return table.reshape(*curves.leading, table.shape[1])
 
     def _problem(self, curves: Curves, index: int, dtype: Any) -> Problem:
@@ -68,15 +78,9 @@ class Job(NamedTuple):
         bounds: Any = curves.bounds(rows)
         bounds = bounds and tuple(one(side, side.ndim > 1) for side in bounds)
         call = Call(self.function, (x, *args), target.y.shape)
-        return Problem(call, target, start, bounds, self.settings)
+        return Problem(call, target, start, bounds, self.settings, self.threads)
 
     def _one_by_one(self, curves: Curves, table: Values) -> None:
-        warnings.warn(
-            "fit_many is not compiled, because the function or the loss cannot be traced, so it "
-            "fits one curve at a time. To see why, call briskfit.jit(function) on one curve.",
-            NotCompiledWarning,
-            stacklevel=4,
-        )
         for index, row in enumerate(table):
             result = fit_one(self._problem(curves, index, float)).result
             errors = np.sqrt(np.diagonal(result.covariance))

@@ -19,12 +19,14 @@ from briskfit.fitting.traced import Call, Traced, Values, trace_model
 from briskfit.fitting.trust_region import Bounds
 from briskfit.fitting.untraced import Derivatives
 
-#: Rough seconds on NumPy for a step, and for each number of its Jacobian. They are not measured
-#: at run time, so that the same script always takes the same way and gives the same bits.
-_STEP_SECONDS, _ELEMENT_SECONDS = 5e-4, 2e-8
+#: Rough seconds on NumPy for a step, for a node, and for each number of the Jacobian. They are not
+#: measured at run time, so that the same script always takes the same way and gives the same bits.
+_STEP_SECONDS, _NODE_SECONDS, _ELEMENT_SECONDS = 4e-4, 3e-6, 2e-8
 _TYPICAL_STEPS = 10
 #: A graph is compiled when past fits have taken this long, or the present one would take this.
 _REPEATED_SECONDS, _LONG_SECONDS = 0.04, 0.8
+#: Each node beyond this many adds its time to compile.
+_USUAL_NODES, _COMPILE_SECONDS = 500, 3e-4
 #: From this many points, a native call makes one step, on several threads.
 _MANY_POINTS = 4096
 #: Beyond this variance inflation, normal equations leave fewer than six digits of the covariance.
@@ -38,6 +40,7 @@ class Problem(NamedTuple):
     start: Values
     bounds: Bounds
     settings: Settings
+    threads: int | None = None
 
 
 class Fit(NamedTuple):
@@ -52,7 +55,7 @@ def fit_one(problem: Problem, jac: Callable[..., Any] | str | None = None) -> Fi
     if callable(jac):
         return _on_numpy(problem, untraced.by_jacobian(call, jac))
     if jac is None:
-        if traced := trace_model(call, start, any_length=True):
+        if traced := trace_model(call, start, alone=True):
             return _fit_traced(problem, traced)
         for derivatives in untraced.by_duals(call, start):
             # A branch that duals cannot follow may come up at any step.
@@ -67,8 +70,10 @@ def _fit_traced(problem: Problem, traced: Traced) -> Fit:
     derivatives = Derivatives(
         "traced", lambda params: graph.evaluate(graph.outputs, params, inputs, points)
     )
-    seconds = _STEP_SECONDS + _ELEMENT_SECONDS * points * (len(problem.start) + 1)
-    pays = graph.spent > _REPEATED_SECONDS or seconds * _TYPICAL_STEPS > _LONG_SECONDS
+    seconds = _STEP_SECONDS + _NODE_SECONDS * graph.size
+    seconds += _ELEMENT_SECONDS * points * (len(problem.start) + 1)
+    gain = max(graph.spent - _REPEATED_SECONDS, seconds * _TYPICAL_STEPS - _LONG_SECONDS)
+    pays = gain > _COMPILE_SECONDS * max(0, graph.size - _USUAL_NODES)
     whitened = target.weight is not None and target.weight.ndim == 2
     if pays and isinstance(target.loss, str) and not whitened:
         result = _compiled(problem, traced, inputs, target.loss)
@@ -84,7 +89,7 @@ def _fit_traced(problem: Problem, traced: Traced) -> Fit:
 def _compiled(problem: Problem, traced: Traced, inputs: list[Values], loss: str) -> Result:
     (y, weight, _), bounds, count = problem.target, problem.bounds, len(problem.start)
     form = Form(loss, weight is not None, bounds is not None, len(y) < _MANY_POINTS)
-    advance = compile_solver(traced.graph, form, "cpu", None)
+    advance = compile_solver(traced.graph, form, "cpu", problem.threads)
     arrays = [y, *([] if weight is None else [weight]), *(bounds or ()), *inputs]
     settings, state, calls = np.array(problem.settings), advance.init(problem.start), 0
     while True:
@@ -98,7 +103,7 @@ def _compiled(problem: Problem, traced: Traced, inputs: list[Values], loss: str)
 
 
 def _on_numpy(problem: Problem, derivatives: Derivatives) -> Fit:
-    _, target, start, bounds, settings = problem
+    _, target, start, bounds, settings, _ = problem
 
     def linearise(params: Values, final: bool = False) -> Triangle:
         # The user's function is spared the trial points that an overflow has ruined.

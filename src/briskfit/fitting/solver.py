@@ -104,6 +104,11 @@ def step(
     settled = _is_settled(state, settings, actual, ratio, blurred, following)
     slopes = np.square(local.gradient) > np.square(settings.gtol) * 2 * local.cost * local.squares
     done = _where(starting | probing, probing & ~accepted, settled) | ~np.any(slopes)
+    # The last step is taken on trust if the model has just proved right and the step is minute.
+    trusted = accepted & ~(starting | probing) & (np.abs(ratio - 1) < 0.25)
+    last = trusted & _is_minute(following, radius, settings.ftol * local.cost)
+    params, done = _where(last, trial, params), done | last
+    local = local._replace(cost=local.cost - _where(last, following.predicted, 0))
     # A slope of exactly 0, as that of a² at 0, may be a ridge: look beside it before stopping.
     probe = done & np.any(scale == 0) & ~probing
     stuck = starting & ~finite
@@ -160,6 +165,12 @@ def _is_settled(
     still = ~np.any(np.abs(state.trial - state.params) > settings.xtol * np.abs(state.params))
     stalled = blurred & (limited | (following.promise >= 0.9 * proposal.promise))
     return telling & (level | stalled | still & np.isfinite(proposal.length))
+
+
+def _is_minute(proposal: Proposal, radius: Array, threshold: Array) -> Array:
+    """Whether this is a whole Gauss-Newton step, with next to no gain and no large move."""
+    whole = (proposal.damping == 0) & (proposal.length < radius)
+    return whole & (proposal.promise <= threshold) & (np.square(proposal.length) <= 100 * threshold)
 
 
 def _beside(params: Array, chosen: Array, bounds: Bounds) -> Array:

@@ -17,13 +17,14 @@ from briskfit.fitting.fingerprints import fingerprint
 from briskfit.graph import primitives
 from briskfit.graph.capture import Recording
 from briskfit.graph.evaluator import evaluate
-from briskfit.graph.nodes import Node, Shape, replace
+from briskfit.graph.nodes import Node, Op, Shape, replace, walk
 from briskfit.graph.program import ROWS
 from briskfit.graph.refusals import scope
 from briskfit.graph.tracer import Array, node_of, trace
 
 Values = NDArray[Any]
 _MOST_REMEMBERED = 128
+_MOST_PIECES = 64
 
 
 class Call(NamedTuple):
@@ -84,6 +85,10 @@ class Graph:
         columns = [push_forward([self.prediction], {param: one})[0] for param in self.params]
         return [self.prediction, *[rules.or_zeros(each, self.prediction) for each in columns]]
 
+    @functools.cached_property
+    def size(self) -> int:
+        return len(walk(self.outputs))
+
     def at(self, params: Array) -> list[Array]:
         """The outputs for a traced vector of parameters."""
         scalars = dict(zip(self.params, map(node_of, params), strict=True))
@@ -112,19 +117,22 @@ class Traced(NamedTuple):
 _recent: dict[Hashable, Traced] = {}
 
 
-def trace_model(call: Call, start: Values, any_length: bool) -> Traced | None:
-    """The first of these that works: a traced x of any length, one of this length, a plain x."""
+def trace_model(call: Call, start: Values, alone: bool) -> Traced | None:
+    """The first of these that works: a traced x of any length, one of this length, a plain x.
+
+    Only a curve that is fitted `alone` has its points in the rows, and so may have any length.
+    """
     x = call.data[0]
     attempts: list[tuple[Shape | None, Shape]] = [(None, call.shape)]
     key = None
     if type(x) is np.ndarray:
         if mark := fingerprint(call.function):
             forms = [(array.shape, array.dtype) for array in call.data]
-            key = (mark, call.shape, len(start), start.dtype, any_length, *forms)
+            key = (mark, call.shape, len(start), start.dtype, alone, *forms)
             if known := _recent.get(key):
                 return known
         attempts.insert(0, (x.shape, call.shape))
-        if any_length and x.shape[-1:] == call.shape:
+        if alone and x.shape[-1:] == call.shape:
             attempts.insert(0, ((*x.shape[:-1], ROWS), (ROWS,)))
     for x_shape, shape in attempts:
         try:
@@ -133,6 +141,10 @@ def trace_model(call: Call, start: Values, any_length: bool) -> Traced | None:
             continue
         graph = traced.graph
         if not graph.checked:
+            # A Python loop over the points leaves a piece for each. Duals run that sooner.
+            pieces = sum(node.op is Op.PAD for node in walk([graph.prediction]))
+            if alone and pieces > _MOST_PIECES + len(start):
+                return None
             expected = call.predict(start)
             inputs = traced.inputs(call.data)
             (found,) = graph.evaluate([graph.prediction], start, inputs, expected.size)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from briskfit.backends import get_backend
+from briskfit.backends import get_backend, holding
 from briskfit.errors import ShapeError
 from briskfit.fitting import arguments
 from briskfit.fitting.traced import Values
@@ -193,7 +193,7 @@ class Trainer:
         history.history.update(loss=[], step_size=[], gradient_norm=[])
         display = Display(self.verbose if verbose is None else verbose)
         best, lowest, idle = self._params, math.inf, 0
-        with display.stage("Fit") as watch:
+        with holding(data.x, data.y), display.stage("Fit") as watch:
             for index in range(max_steps):
                 start = self._params
                 move = self._step(data)
