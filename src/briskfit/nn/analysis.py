@@ -116,6 +116,12 @@ def _mixes_rows(node: Node) -> bool:
     return len(row_axes(node)) != 1
 
 
+def values_per_row(roots: Iterable[Node]) -> int:
+    """How many numbers one row has in the largest array on the way, windows aside."""
+    arrays = [node for node in walk(roots) if row_axes(node) and node.op is not Op.UNFOLD]
+    return max([1, *[integers.resolve(integers.product(x.shape), {}, 1) for x in arrays]])
+
+
 def products_per_row(roots: Iterable[Node]) -> int:
     """How many multiplications the contractions make for one row: a rough measure of work."""
     total = 0

@@ -14,7 +14,7 @@ from briskfit.graph.integers import Integer, symbol
 from briskfit.graph.nodes import INT32, Node, Op
 from briskfit.graph.program import ROWS
 from briskfit.graph.tracer import Array, node_of, trace
-from briskfit.nn.analysis import couples_rows, products_per_row
+from briskfit.nn.analysis import couples_rows, products_per_row, values_per_row
 from briskfit.nn.datasets import Dataset
 from briskfit.nn.forward import Pass, is_builtin
 from briskfit.nn.network import Network
@@ -126,7 +126,9 @@ def evaluation(
     with Pass(np.dtype(network.dtype), False, _STEP).entered() as forward:
         reports, batchwise = _score(forward, network, heads, data, batch)
     if not batchwise:
-        work = products_per_row([node for report in reports for node in report.nodes])
+        roots = [node for report in reports for node in report.nodes]
+        # A GPU holds each array of a step whole, and this keeps one within 64 MiB.
+        work = max(products_per_row(roots), 64 * values_per_row(roots))
         rows = max(size for size in _BUCKETS if size <= 16 or size * work <= _EVALUATION_WORK)
     return Loop(device, forward, inputs, reports, rows, trains=False, fixed_batch=batchwise)
 
