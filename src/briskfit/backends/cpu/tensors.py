@@ -6,21 +6,17 @@ import math
 
 import numpy as np
 
+from briskfit import limits
 from briskfit.backends.cpu import layouts
 from briskfit.backends.cpu.target import Target
 from briskfit.backends.protocol import Values
-from briskfit.errors import LimitError, ShapeError
+from briskfit.errors import ShapeError
 
 
 def allocate(size: int) -> Values:
     """Aligned bytes, zero at first, with slack behind them."""
-    try:
-        raw = np.zeros(size + layouts.ALIGNMENT + layouts.SLACK, np.uint8)
-    except (MemoryError, ValueError):
-        raise LimitError(
-            f"This needs {size / 2**30:.1f} GiB of working memory, which the machine cannot give. "
-            "Use a smaller batch or a smaller model."
-        ) from None
+    limits.check_memory("The working memory", size, "Use a smaller batch or a smaller model.")
+    raw = np.zeros(size + layouts.ALIGNMENT + layouts.SLACK, np.uint8)
     start = -raw.ctypes.data % layouts.ALIGNMENT
     return raw[start : start + size]
 
