@@ -28,12 +28,11 @@ _NUMBERS = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float
 @functools.cache
 def entries() -> dict[str, Any]:
     """Everything by its name. Names may be added, but never taken away."""
-    found = {
-        "Operation": Operation,
-        "getitem": operator.getitem,
-        "metrics.AnyAccuracy": AnyAccuracy,
+    table: dict[str, Any] = {
+        "briskfit.Operation": Operation,
+        "briskfit.metrics.AnyAccuracy": AnyAccuracy,
+        "python.getitem": operator.getitem,
     }
-    table: dict[str, Any] = {f"briskfit.{name}": value for name, value in found.items()}
     for path in dict.fromkeys(_CLASSES + _FUNCTIONS):
         module = importlib.import_module(f"briskfit.{path}")
         for name in module.__all__:

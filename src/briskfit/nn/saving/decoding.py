@@ -124,9 +124,7 @@ def _of_class(kind: type, value: Any) -> Any:
 def _place(layer: Layer, entry: Config) -> None:
     """Give a new layer what the saved one had from its surroundings."""
     layer.name = reserve_name(_of_class(str, entry["name"]))
-    layout = one_of(
-        "data_format", entry.get("data_format"), "channels_last", "channels_first", None
-    )
+    layout = checked_format(entry.get("data_format"))
     for member in layer._family():
         member._data_format = member._data_format or layout
     if "dtype" in entry:
