@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from briskfit import ops
+from briskfit import grad, ops
 from briskfit.backends.cpu import CpuBackend
 from briskfit.graph import primitives
 from briskfit.graph.program import ROWS, Program
@@ -107,6 +107,16 @@ def test_special_values_of_power(compiled):
     x, y = (grid.ravel().astype(dtype) for grid in np.meshgrid(SPECIAL, SPECIAL[:9] + SPECIAL[11:]))
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(call(x, y)["power"], x**y, rtol=100 * np.finfo(dtype).eps)
+
+
+def test_a_long_chain_rule_keeps_its_zeros_in_the_vectors_that_need_them():
+    def guarded(x):
+        return np.sum(np.where(x > 0, np.sin(np.log(x) * np.sqrt(x)), 0))
+
+    x = np.linspace(0.1, 3, 100)
+    expected = np.cos(np.log(x) * np.sqrt(x)) * (2 + np.log(x)) / (2 * np.sqrt(x))
+    x[[3, 40, 99]], expected[[3, 40, 99]] = (0, -1, -np.inf), 0
+    np.testing.assert_allclose(grad(guarded)(x), expected, rtol=1e-12)
 
 
 def test_sine_stays_in_range_far_beyond_its_accuracy(compiled):

@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 
 from briskfit.graph import primitives
-from briskfit.graph.nodes import INT32, Node, Op
+from briskfit.graph.nodes import INT32, Node, Op, dependants, rewrite, walk
 from briskfit.graph.tracer import Array, elementwise, trace, tracing
 
+_PASS_NAN = (Op.CHAIN, Op.ADD, Op.SUBTRACT, Op.MULTIPLY, Op.DIVIDE, Op.NEGATIVE, Op.SELECT)
 _LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
 _HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487472")
 
@@ -30,8 +31,11 @@ def _fused(a: Array, b: Array, c: Array) -> Array:
     return elementwise(Op.MULTIPLY_ADD, a, b, c)
 
 
-def _polynomial(x: Array, coefficients: Sequence[float]) -> Array:
-    """Horner's rule, constant term first."""
+def _polynomial(x: Array, coefficients: Sequence[float], halved: bool = False) -> Array:
+    """Horner's rule, constant term first. A long series runs as two chains, which overlap."""
+    if len(coefficients) > 8 and not halved:
+        even, odd = (_polynomial(x * x, coefficients[i::2], halved=True) for i in (0, 1))
+        return _fused(odd, x, even)
     return functools.reduce(lambda total, c: _fused(total, x, c), reversed(coefficients))
 
 
@@ -197,6 +201,23 @@ def _erf(x: Array) -> Array:
 
 def _chain(x: Array, y: Array) -> Array:
     return np.where((x == 0) | (y == 0), 0, x * y)
+
+
+def without_chain_guards(roots: Sequence[Node]) -> list[Node] | None:
+    """The roots with plain products for CHAIN, if wherever that changes one, it makes it NaN.
+
+    Returns `None` where there is too little to gain, or a comparison could swallow the NaN.
+    """
+    order = walk(roots)
+    chains = [node for node in order if node.op is Op.CHAIN]
+    affected = dependants(order, chains)
+    if len(chains) < 3 or any(
+        x.op not in _PASS_NAN or x.dtype != chains[0].dtype for x in affected
+    ):
+        return None
+    return rewrite(
+        roots, lambda x: Node(Op.MULTIPLY, x.inputs, (), x.dtype) if x.op is Op.CHAIN else x
+    )
 
 
 def floor_by_rounding(x: Array) -> Array:

@@ -191,13 +191,16 @@ class Bodies:
         ]
         if len({value.type.element for value in guarded}) != 1:
             return self._store_each(stores, values, point, checked=True)
-        # A sum is finite only if all its terms are, so one test clears the usual case.
-        total = functools.reduce(functools.partial(self.code.binary, "fadd"), guarded)
         return self.code.either(
-            self.code.binary("icmp eq", self._not_finite(total, point)[1], 0),
+            self.all_finite(guarded, point),
             lambda: self._store_each(stores, values, point, checked=False),
             lambda: self._store_each(stores, values, point, checked=True),
         )
+
+    def all_finite(self, values: Sequence[Value], point: Point) -> Value:
+        """A sum is finite only if all its terms are, so one test clears the usual case."""
+        total = functools.reduce(functools.partial(self.code.binary, "fadd"), values)
+        return self.code.binary("icmp eq", self._not_finite(total, point)[1], 0)
 
     def _store_each(
         self, stores: Sequence[Store], values: Sequence[Value], point: Point, checked: bool

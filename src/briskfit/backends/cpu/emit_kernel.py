@@ -46,6 +46,6 @@ def emit_kernel(
         elif nest.schedule.across:
             transpose(nest, corner)
         else:
-            nest.bodies.store_all(nest.kernel.stores, nest.point(corner))
+            nest.store_all(nest.point(corner))
     name = module.define(nest.code, result=nest.bodies.tripped.get())
     return Emitted(name, list(nest.bodies.arguments))

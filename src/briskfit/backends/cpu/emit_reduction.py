@@ -64,7 +64,7 @@ class Reducer:
         def store(units: Units, values: Mapping[Node, Value]) -> None:
             point = nest.point(units)
             point.values.update(values)
-            self.bodies.store_all(kernel.stores, point)
+            nest.store_all(point)
 
         # A repeated point stores the same value again, unless the epilogue reads what it writes.
         whole = all(axis.units % axis.tile == 0 for axis in tiled)

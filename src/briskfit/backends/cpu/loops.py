@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from briskfit.backends.cpu.bodies import Bodies, Point
@@ -15,9 +15,9 @@ from briskfit.backends.cpu.rows import CHUNK, COUNT, THREAD, THREADS
 from briskfit.backends.cpu.target import Target
 from briskfit.graph import integers
 from briskfit.graph.integers import Atom, Integer
-from briskfit.graph.nodes import Op
+from briskfit.graph.nodes import Node, Op
 from briskfit.lowering import kernels, maths
-from briskfit.lowering.kernels import Kernel, Role
+from briskfit.lowering.kernels import Kernel, Role, Store
 from briskfit.lowering.phases import Sharing, row_variable
 
 #: The part of a core's own cache that one operand of a product may take.
@@ -56,11 +56,20 @@ class Nest:
     ) -> None:
         self.plan, self.sharing = plan, sharing
         self.schedule = schedule = plan.schedules[kernel]
-        self.kernel = kernel.rewritten(maths.expand)
-        if not target.has_floor:
-            self.kernel = self.kernel.rewritten(
-                lambda x: maths.expand(x, maths.floor_by_rounding) if x.op is Op.FLOOR else x
-            )
+
+        def expand(node: Node) -> Node:
+            return maths.expand(node, maths.floor_by_rounding if node.op is Op.FLOOR else None)
+
+        def expanded(kernel: Kernel) -> Kernel:
+            kernel = kernel.rewritten(maths.expand)
+            return kernel if target.has_floor else kernel.rewritten(expand)
+
+        self.kernel = expanded(kernel)
+        #: Stores of values that are cheaper, and the same unless they are NaN.
+        self._hopeful: Sequence[Store] = ()
+        if plain := maths.without_chain_guards([store.value for store in kernel.stores]):
+            stores = tuple(x._replace(value=y) for x, y in zip(kernel.stores, plain, strict=True))
+            self._hopeful = expanded(Kernel(kernel.variables, stores)).stores
         self.bodies = Bodies(module, target, plan.layouts)
         self.code, self.index = self.bodies.code, self.bodies.index
         self.row = row_variable(kernel, plan.rows.extent)
@@ -105,6 +114,21 @@ class Nest:
         bindings[vector] = axis.origin + position
         whole = axis.count % axis.lanes == 0
         return Point(bindings, vector, axis.lanes, 0 if whole else axis.count - 1 - position)
+
+    def store_all(self, point: Point) -> None:
+        """Run the epilogue, or the whole body of a map."""
+        bodies, stores = self.bodies, self.kernel.stores
+        pairs = zip(self._hopeful, stores, strict=False)
+        doubtful = [
+            bodies.value(x.value, point) for x, exact in pairs if x.value is not exact.value
+        ]
+        if not doubtful:
+            return bodies.store_all(stores, point)
+        return self.code.either(
+            bodies.all_finite(doubtful, point),
+            lambda: bodies.store_all(self._hopeful, replace(point, values=dict(point.values))),
+            lambda: bodies.store_all(stores, point),
+        )
 
     # The outer loops.
 

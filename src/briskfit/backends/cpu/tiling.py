@@ -23,7 +23,7 @@ from briskfit.lowering.maths import FORMULAS
 _ONE = np.ones(1, int)
 _LATENCY = 4
 #: Cycles an element, to move it by a gather or scatter instruction.
-_SCATTERED = 1.5
+_SCATTERED = 2.5
 #: For operands of up to so many bytes, the cycles that it takes to bring in a cache line.
 _LINE_CYCLES = ((24_000, 0.0), (530_000, 2.0), (math.inf, 5.0))
 #: More addresses than this, at distances unknown when compiling, would not fit the registers.
@@ -158,7 +158,9 @@ class Tiler:
             return {None: _SCATTERED * lanes, 0: 0.5}.get(strides[place], 1.0)
 
         after = loads_in(kernel.epilogue) + [store.target for store in kernel.stores]
-        finish = max(1.0, operations(kernel.epilogue) / 2, sum(map(moving, after)))
+        # Plain loads and stores hide behind arithmetic, but a gather takes the same units.
+        gathers = sum(moving(place) for place in after if strides[place] is None)
+        finish = max(1.0, operations(kernel.epilogue) / 2 + gathers, sum(map(moving, after)))
         outputs = math.prod(units[variable] for variable in kernel.variables)
         if reduction is None:
             return Schedule(outputs * finish, vector, lanes)
