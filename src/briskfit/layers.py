@@ -24,7 +24,7 @@ from briskfit.nn.layers.depthwise import (
     SeparableConv1D,
     SeparableConv2D,
 )
-from briskfit.nn.layers.embedding import Embedding
+from briskfit.nn.layers.embedding import Embedding, Masking
 from briskfit.nn.layers.merging import (
     Add,
     Average,
@@ -149,6 +149,7 @@ __all__ = [
     "Layer",
     "LayerNormalization",
     "LeakyReLU",
+    "Masking",
     "MaxPool1D",
     "MaxPool2D",
     "MaxPool3D",

@@ -95,7 +95,7 @@ MISTAKES = [
     (lambda: classifier().fit(X, Y, validation_split=1), ValueError, "validation_split"),
     (lambda: classifier().fit(X, Y, validation_split=0.95), ValueError, "leaves none"),
     (lambda: classifier().fit(X, Y, validation_data=X), TypeError, r"must be \(x, y\)"),
-    (lambda: classifier().fit(iter([(X, Y)])), TypeError, "x must be an array"),
+    (lambda: classifier().fit(object(), Y), TypeError, "x must be an array"),
     (lambda: classifier().predict(X[0]), ValueError, r"For one row, pass x\[None\]"),
     (lambda: classifier().predict([[1, 2, 3, 4], [1]]), ValueError, "differ in shape"),
     (lambda: classifier().get_layer("nope"), ValueError, "name must be one of"),

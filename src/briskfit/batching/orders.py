@@ -21,8 +21,8 @@ Indices = NDArray[np.signedinteger[Any]]
 _POOL = 128
 #: Draws are made this many at a time, which keeps their temporary arrays in the cache.
 _CHUNK = 1 << 15
-#: For these numbers of rows, a vectorised sort beats swapping, and its 32-bit keys seldom tie.
-_SORTED_SHUFFLES = range(1 << 9, 1 << 21)
+#: For these numbers of rows, a vectorised sort beats swapping, and its keys take little memory.
+_SORTED_SHUFFLES = range(1 << 9, 1 << 18)
 
 
 def _count_up(size: int) -> Indices:

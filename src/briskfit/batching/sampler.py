@@ -90,7 +90,7 @@ class BatchSampler:
         self._resuming = False
         order, size, done = self._present_order(), self.config.batch_size, self.batch_index
         full = order[: len(order) - len(order) % size].reshape(-1, size)
-        for self.batch_index, batch in enumerate(full[done:], done + 1):  # noqa: B020
+        for self.batch_index, batch in enumerate(full[done:], done + 1):
             yield batch
         while (last := self.next_batch()) is not None:
             yield last

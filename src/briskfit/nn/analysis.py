@@ -7,17 +7,11 @@ from collections.abc import Iterable
 
 from briskfit.graph import integers, primitives
 from briskfit.graph.nodes import ELEMENTWISE, VIEWS, Node, Op, dependants, walk
-from briskfit.graph.program import ROWS
+from briskfit.graph.rows import row_axes
 from briskfit.graph.tracer import Array, Tracer, trace
 from briskfit.nn.activations import softmax
 
-_ROWS = integers.leaves(ROWS)
 _SOURCES = (Op.INPUT, Op.GATHER, Op.CONTRACT)
-
-
-def row_axes(node: Node) -> list[int]:
-    """The axes whose sizes depend on the number of rows."""
-    return [axis for axis, size in enumerate(node.shape) if _ROWS & integers.leaves(size)]
 
 
 def before_sigmoid(scores: Array) -> Array | None:
@@ -91,29 +85,6 @@ def is_broadcast_against(targets: Node, predictions: Node, roots: Iterable[Node]
         and targets in node.inputs
         and node.shape != targets.shape
     )
-
-
-def couples_rows(roots: Iterable[Node]) -> bool:
-    """Whether a row's values may depend on the other rows of its batch, or on their number."""
-    return any(map(_mixes_rows, walk(roots)))
-
-
-def _mixes_rows(node: Node) -> bool:
-    if node.op is Op.EXTENT:
-        return bool(_ROWS & integers.leaves(node.attribute))
-    if node.op is Op.SCAN:
-        return bool(_ROWS & integers.leaves(node.attribute.length))
-    if not any(map(row_axes, node.inputs)):
-        return False
-    axes = row_axes(node.inputs[0])
-    if node.op in (Op.SLICE, Op.PAD):
-        return any(
-            node.attribute[axis] != (0, 1) or node.shape[axis] != node.inputs[0].shape[axis]
-            for axis in axes
-        )
-    if node.op is Op.GATHER and node.attribute in axes:
-        return True
-    return len(row_axes(node)) != 1
 
 
 def values_per_row(roots: Iterable[Node]) -> int:

@@ -112,6 +112,7 @@ def check_values(
     low: float = -math.inf,
     high: float = math.inf,
     whole: bool = False,
+    row_of: Callable[[int], int] = int,
 ) -> None:
     """Raise for the first row with NaN, a value outside [low, high], or an unwanted fraction."""
     floating = array.dtype.kind == "f"
@@ -126,13 +127,16 @@ def check_values(
             good = (wide >= low) & (wide <= high) & ((wide == np.floor(wide)) | (not whole))
             place = tuple(np.argwhere(~good)[0])
             raise DataError(
-                f"{name} has the value {chunk[place]} in row {start + place[0]}; {wanted}."
+                f"{name} has the value {chunk[place]} in row {row_of(start + place[0])}; {wanted}."
             )
 
 
+def label_rule(classes: int) -> str:
+    return f"labels must be whole numbers from 0 to {classes - 1}, one for each class"
+
+
 def check_labels(array: Values, name: str, classes: int) -> None:
-    wanted = f"labels must be whole numbers from 0 to {classes - 1}, one for each class"
-    check_values(array, name, wanted, 0, classes - 1, whole=True)
+    check_values(array, name, label_rule(classes), 0, classes - 1, whole=True)
 
 
 def map_rows(function: Callable[[Values], Values], array: Values, dtype: Any) -> Values:

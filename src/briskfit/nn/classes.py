@@ -15,13 +15,16 @@ from briskfit.nn.arguments import real
 from briskfit.nn.arrays import check_values, map_rows
 from briskfit.nn.datasets import Dataset, fits
 from briskfit.nn.objective import Head
+from briskfit.nn.sequences import Column, Sequences
 from briskfit.nn.symbolic import Symbolic
 
 _CLASSES = {"labels", "one_hot", "binary"}
 
 
-def classes_of(targets: Values, output: Symbolic) -> Values | None:
+def classes_of(targets: Column, output: Symbolic) -> Values | None:
     """The class of each row, if the targets can be read as one class a row."""
+    if isinstance(targets, Sequences):
+        return None
     if math.prod(targets.shape[1:]) == 1:
         return map_rows(lambda rows: np.rint(rows.reshape(-1).astype(float)), targets, np.int32)
     if targets.ndim == 2 and fits(targets.shape, output.shape):
@@ -66,7 +69,7 @@ def split(
         raise DataError(
             f"validation_split={share} of {data.rows} rows leaves none for training or validation."
         )
-    classes = _first_classes(data, heads, outputs)
+    classes = first_classes(data, heads, outputs)
     if generator is None:
         if classes is not None and _are_grouped(classes):
             raise DataError(
@@ -84,7 +87,7 @@ def split(
     return data._replace(chosen=parts[0]), data._replace(chosen=parts[1])
 
 
-def _first_classes(
+def first_classes(
     data: Dataset, heads: Sequence[Head], outputs: Sequence[Symbolic]
 ) -> Values | None:
     """The classes of the first output that is a classification with one class a row."""
@@ -95,6 +98,16 @@ def _first_classes(
         if classifies and targets is not None:
             return classes_of(targets, output)
     return None
+
+
+def sampling_classes(
+    data: Dataset, heads: Sequence[Head], outputs: Sequence[Symbolic]
+) -> Values | None:
+    """The same, or whatever the loss, the first targets if they are one whole number a row."""
+    classes, targets = first_classes(data, heads, outputs), data.targets[0]
+    if classes is None and isinstance(targets, np.ndarray) and targets.size == len(targets):
+        return targets if (targets == np.rint(targets)).all() else None
+    return classes
 
 
 def _are_grouped(classes: Values) -> bool:

@@ -12,9 +12,12 @@ from briskfit.backends.protocol import Values
 from briskfit.errors import ShapeError
 from briskfit.graph import primitives, trees
 from briskfit.graph.evaluator import evaluate
-from briskfit.graph.nodes import Node, replace
-from briskfit.graph.tracer import Array, context, node_of, trace
-from briskfit.nn.arrays import as_array, as_nest
+from briskfit.graph.integers import Integer
+from briskfit.graph.nodes import Node, Op, replace
+from briskfit.graph.program import ROWS
+from briskfit.graph.tracer import Array, Tracer, context, node_of, trace
+from briskfit.nn import masks
+from briskfit.nn.arrays import as_array, as_nest, check_values
 from briskfit.nn.forward import KEY, Pass
 from briskfit.nn.seeds import key_of
 
@@ -26,7 +29,40 @@ def _trace(layer: Layer, inputs: Any, arguments: Any, options: Any) -> tuple[Pas
     if not layer.built:
         layer._infer(inputs, arguments, options)
     with Pass(np.dtype(layer.dtype), step=layer._random_calls).entered() as forward:
-        return forward, trees.map_leaves(node_of, layer(inputs, *arguments, **options))
+        rows: Integer = ROWS
+        if masks.may_mask(layer, options):
+            rows = node_of(trees.leaves(inputs)[0]).shape[0]
+            inputs, arguments, options = _with_open_rows((inputs, arguments, options), rows)
+        outputs = trees.map_leaves(
+            lambda y: masks.reveal(forward, trace(node_of(y))).node,
+            layer(inputs, *arguments, **options),
+        )
+    looked_up = [lookup.indices for lookup in forward.lookups]
+    outputs, looked_up = masks.settle(forward, (outputs, looked_up), rows)
+    pairs = zip(forward.lookups, looked_up, strict=True)
+    forward.lookups = tuple(lookup._replace(indices=indices) for lookup, indices in pairs)
+    return forward, outputs
+
+
+def _with_open_rows(nest: Any, rows: Integer) -> Any:
+    """The arrays with ROWS as their first extent, which is how masks find the batch's axis."""
+
+    def relabel(value: Any) -> Any:
+        if not isinstance(value, Tracer | np.ndarray) or np.shape(value)[:1] != (rows,):
+            return value
+        return trace(primitives.along(Op.SLICE, node_of(value), 0, 0, ROWS))
+
+    return trees.map_leaves(relabel, nest)
+
+
+def _evaluate(
+    forward: Pass, layer: Layer, roots: list[Node], values: dict[Node, Values]
+) -> list[Values]:
+    looked_up = [lookup.indices for lookup in forward.lookups]
+    results = evaluate([*looked_up, *roots], values | _inputs_of(forward, layer))
+    for lookup, indices in zip(forward.lookups, results, strict=False):
+        check_values(np.atleast_1d(indices), "The input", lookup.rule, 0, lookup.size - 1, True)
+    return results[len(looked_up) :]
 
 
 def _inputs_of(forward: Pass, layer: Layer) -> dict[Node, Values]:
@@ -58,7 +94,7 @@ def call(layer: Layer, inputs: Any, arguments: Any, options: Any) -> Any:
     layer._random_calls += 1
     forward, outputs = _trace(layer, _placeholders(inputs, values), arguments, options)
     roots = [*forward.updates.values(), *trees.leaves(outputs)]
-    results = evaluate(roots, values | _inputs_of(forward, layer))
+    results = _evaluate(forward, layer, roots, values)
     for node, result in zip(forward.updates, results, strict=False):
         forward.weights[node].assign(result)
     return trees.refill(outputs, map(np.array, results[len(forward.updates) :]))
@@ -87,5 +123,5 @@ def backward(layer: Layer, inputs: Any, gradient: Any, training: bool) -> tuple[
     seeds = [(r, node_of(change, r.dtype)) for r, change in zip(results, changes, strict=True)]
     wanted = sources + [weight.placeholder for weight in layer.trainable_weights]
     found = list(map(or_zeros, pull_back(seeds, wanted), wanted))
-    arrays = [np.array(each) for each in evaluate(found, values | _inputs_of(forward, layer))]
+    arrays = [np.array(each) for each in _evaluate(forward, layer, found, values)]
     return trees.refill(traced, arrays[: len(sources)]), arrays[len(sources) :]

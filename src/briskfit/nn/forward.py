@@ -6,14 +6,14 @@ import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from briskfit import ops
-from briskfit.graph import primitives, trees
+from briskfit.graph import integers, primitives, trees
 from briskfit.graph.capture import Recording
-from briskfit.graph.integers import Integer
+from briskfit.graph.integers import Atom, Integer
 from briskfit.graph.nodes import UINT32, DType, Node
 from briskfit.graph.tracer import Array, Context, Tracer, current, node_of, trace, tracing
 from briskfit.nn.seeds import key_of
@@ -33,6 +33,35 @@ def is_builtin(function: Any) -> bool:
     return (getattr(function, "__module__", None) or "").startswith("briskfit.")
 
 
+class Mask(NamedTuple):
+    """The real steps of a padded array, moved to the front of an axis whose size is `steps`."""
+
+    steps: Integer
+    #: (batch, time): which steps are real.
+    keep: Node
+    lengths: Node
+    #: Where each padded step went, and where each moved step came from; -1 for nowhere.
+    places: Node
+    sources: Node
+
+    @property
+    def symbol(self) -> Atom:
+        (atom,) = integers.leaves(self.steps)
+        return atom
+
+
+class Lookup(NamedTuple):
+    """Values that a layer uses as indices into a table of `size` rows."""
+
+    indices: Node
+    size: int
+    owner: str
+
+    @property
+    def rule(self) -> str:
+        return f"{self.owner} takes whole numbers from 0 to {self.size - 1}, below its input_dim"
+
+
 class Pass:
     """One pass, in training or inference mode.
 
@@ -44,6 +73,10 @@ class Pass:
         settings: Placeholders for hyper-parameters, with functions that give their values.
         draws: How many random arrays were drawn.
         layer_calls: How many times layers were used.
+        lengths: For the symbol of each input whose rows differ in length, those lengths.
+        masks: The masks that layers have set.
+        lookups: The indices that layers use, which must be checked before a run.
+        layers: The name and the outputs of each layer of a graph, for errors.
         shapes_only: Whether the graph is wanted only for its shapes, and will never run.
     """
 
@@ -57,6 +90,10 @@ class Pass:
         self.recordings: list[Recording] = []
         self.settings: dict[Node, Callable[[], float]] = {}
         self.draws = self.layer_calls = 0
+        self.lengths: dict[Atom, Node] = {}
+        self.masks: tuple[Mask, ...] = ()
+        self.lookups: tuple[Lookup, ...] = ()
+        self.layers: list[tuple[str, list[Node]]] = []
         self._capturing: Context | None = None
 
     @contextmanager
@@ -120,12 +157,13 @@ class Pass:
         self.recordings.append(recording)
         self.weights, self.updates = dict(first[0].weights), dict(first[0].updates)
         self.penalties, self.draws = list(first[0].penalties), first[0].draws
+        self.masks, self.lookups = first[0].masks, first[0].lookups
         return trees.map_leaves(trace, recording.nodes[0])
 
     def _copy(self) -> Pass:
         twin = copy.copy(self)
         twin.weights, twin.updates = dict(self.weights), dict(self.updates)
-        twin.penalties, twin.recordings = list(self.penalties), []
+        twin.penalties, twin.recordings, twin.layers = list(self.penalties), [], []
         return twin
 
 

@@ -9,7 +9,9 @@ from typing import Any
 from briskfit.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from briskfit.graph import trees
 from briskfit.graph.tracer import Array
+from briskfit.nn import masks
 from briskfit.nn.arguments import one_of, reject
+from briskfit.nn.forward import active
 from briskfit.nn.layers.base import Layer
 from briskfit.nn.layers.core import Input, InputLayer
 from briskfit.nn.objective import by_name, unique
@@ -92,6 +94,7 @@ class Network(Layer):
         """Find the inputs and outputs of a model that was not given them."""
         inputs = map_shapes(lambda shape: Input(shape[1:]), input_shape)
         self._inputs, self._outputs = inputs, self(inputs)
+        self._revise()
 
     def call(self, inputs: Any) -> Any:
         if self._calls is None:
@@ -116,6 +119,8 @@ class Network(Layer):
             )
             results = trees.leaves(call.layer(*arguments, **options))
             values.update(zip(trees.leaves(call.outputs), results, strict=True))
+            if (forward := active.get()) is not None:
+                forward.layers.append((call.layer.name, [result.node for result in results]))
         return values
 
     def _uses(self) -> dict[Layer, list[Call]]:
@@ -124,6 +129,15 @@ class Network(Layer):
         for call in self._calls or ():
             uses[call.layer].append(call)
         return uses
+
+    def _outputs_for(self, inputs: Sequence[Array]) -> Any:
+        """The traced outputs, given an array for each input."""
+        try:
+            return self(trees.refill(self.input, inputs))
+        except ShapeError as error:
+            if (forward := active.get()) is not None and forward.masks:
+                error.args = (f"{error}{masks.MASKED_SHAPES}",)
+            raise
 
     def _layer_outputs(self, inputs: Sequence[Array]) -> list[Any]:
         if self._calls is None:

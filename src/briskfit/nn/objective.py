@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from briskfit.backends.protocol import Values
 from briskfit.errors import ArgumentError, ShapeError
-from briskfit.graph import trees
+from briskfit.graph import integers, trees
 from briskfit.graph.capture import Recording
 from briskfit.graph.nodes import Node
+from briskfit.graph.rows import ROW_SYMBOL, couples_rows
 from briskfit.graph.tracer import Array, node_of, trace
 from briskfit.nn import losses, metrics
-from briskfit.nn.analysis import couples_rows, is_broadcast_against
+from briskfit.nn.analysis import is_broadcast_against
 from briskfit.nn.arguments import real
 from briskfit.nn.forward import Pass
 from briskfit.nn.metrics.base import Batch, Metric
@@ -38,11 +40,28 @@ class Head(NamedTuple):
 
 
 class Report(NamedTuple):
-    """One entry of the history: a metric's sums, or with no metric, a batch's loss."""
+    """One entry of the history: a metric's sums, or with no metric, a batch's loss.
+
+    An epoch's loss weighs batches by their rows. Any term of it that is a mean over steps must
+    be weighed by steps instead, so each such term follows the loss, with its number of steps.
+    """
 
     name: str
     nodes: list[Node]
     metric: Metric | None = None
+
+    def widen(self, steps: Sequence[Values], rows: Values) -> Sequence[Values]:
+        """What to add up over batches, given the values of `nodes` in each."""
+        if self.metric is not None:
+            return self.metric.widen(steps)
+        terms, counts = steps[1::2], steps[2::2]
+        return [(steps[0] - sum(terms)) * rows, *map(np.multiply, terms, counts), *counts]
+
+    def finish(self, sums: Sequence[Values], rows: int) -> Any:
+        if self.metric is not None:
+            return self.metric.finish(*sums)
+        half = len(sums) // 2 + 1
+        return sums[0] / rows + sum(map(losses.ratio, sums[1:half], sums[half:]))
 
 
 class Objective:
@@ -143,6 +162,7 @@ def score(
 ) -> Scored:
     """Trace the losses and metrics of a batch."""
     terms, parts, measures = [], [], []
+    stepwise: list[Node] = []
     of_rows, batchwise = [y_pred.node for y_pred in predictions], bool(forward.penalties)
     for head, y_pred, y_true, weights in zip(
         heads, predictions, targets, sample_weights, strict=True
@@ -157,7 +177,11 @@ def score(
             values = head.loss.values(y_true, y_pred).astype(forward.dtype)
             value = head.loss.reduce(values, weights)
             terms.append(value * head.loss_weight)
-            parts.append(Report(f"{head.name}_loss", [value.node]))
+            steps = []
+            if head.loss.reduction != "sum" and integers.leaves(*values.node.shape) - {ROW_SYMBOL}:
+                steps = [value.node, node_of(values.size, forward.dtype)]
+                stepwise += [terms[-1].node, steps[1]]
+            parts.append(Report(f"{head.name}_loss", [value.node, *steps]))
             probabilities = head.loss.probabilities(y_pred)
             of_rows.append(values.node)
             batchwise |= head.loss.reduction in ("sum", "mean_with_sample_weight")
@@ -173,6 +197,6 @@ def score(
     for weight in trainable:
         if weight.regularizer is not None:
             terms.append(np.sum(forward.apply(weight.regularizer, weight.value)))
-    total = Report("loss", [node_of(sum(terms), forward.dtype)])
+    total = Report("loss", [node_of(sum(terms), forward.dtype), *stepwise])
     reports = [total, *(parts if len(heads) > 1 else []), *measures]
     return Scored(reports, batchwise or couples_rows(of_rows))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from briskfit.graph import primitives
 from briskfit.graph.integers import static
 from briskfit.graph.nodes import Node, Op, replace
 from briskfit.graph.program import Program
+from briskfit.nn.feeds import Feed
 from briskfit.nn.forward import KEY, Pass
 from briskfit.nn.metrics.base import as_result
 from briskfit.nn.objective import Report
@@ -34,18 +35,19 @@ class Device(NamedTuple):
 
 
 class Plan:
-    """The program for a traced pass. After `inputs`, it takes `arguments` and then any key."""
+    """The program for a traced pass. It takes the feed's inputs, and then `arguments`."""
 
     def __init__(
         self,
         device: Device,
         forward: Pass,
-        inputs: Sequence[Node],
+        feed: Feed,
         outputs: Sequence[Node],
+        rows: int,
         updates: bool = False,
         **options: Any,
     ) -> None:
-        self._recordings, self._dtype = forward.recordings, forward.dtype
+        self.feed, self._recordings, self._dtype = feed, forward.recordings, forward.dtype
         self._settings = list(forward.settings.values())
         self._is_random = forward.draws > 0
         changed = forward.updates if updates else {}
@@ -59,10 +61,11 @@ class Plan:
         extras = [capture for recording in self._recordings for capture in recording.captures]
         extras += [packed] * bool(self._settings) + [KEY] * self._is_random
         self.program = Program(
-            [*inputs, *extras],
+            [*feed.inputs, *extras],
             roots[: len(outputs)],
             list(forward.weights),
             dict(zip(changed, roots[len(outputs) :], strict=True)),
+            hints=feed.hints(rows),
             **options,
         )
         state = [weight.tensor(device.backend) for weight in forward.weights.values()]
@@ -91,16 +94,16 @@ class Totals:
     They are added strictly in order, so that how the steps were sliced cannot change a bit.
     """
 
-    def __init__(self, reports: Sequence[Report]) -> None:
-        self._reports = reports
+    def __init__(self) -> None:
+        self._reports: Sequence[Report] = ()
         self._sums: list[list[Values]] = []
         self._rows = 0
 
-    def add(self, outputs: Sequence[Values], rows: Values) -> None:
-        remaining, sums = iter(outputs), []
+    def add(self, reports: Sequence[Report], outputs: Sequence[Values], rows: Values) -> None:
+        self._reports, remaining, sums = reports, iter(outputs), []
         for place, report in enumerate(self._reports):
             steps: Sequence[Values] = [next(remaining).astype(np.float64) for _ in report.nodes]
-            steps = [steps[0] * rows] if report.metric is None else report.metric.widen(steps)
+            steps = report.widen(steps, rows)
             if self._sums:
                 for step, total in zip(steps, self._sums[place], strict=True):
                     step[0] += total
@@ -109,8 +112,8 @@ class Totals:
 
     def logs(self) -> Logs:
         return {
-            name: as_result(sums[0] / self._rows if metric is None else metric.finish(*sums))
-            for (name, _, metric), sums in zip(self._reports, self._sums, strict=True)
+            report.name: as_result(report.finish(sums, self._rows))
+            for report, sums in zip(self._reports, self._sums, strict=True)
         }
 
 
@@ -127,18 +130,18 @@ class Loop(Plan):
         self,
         device: Device,
         forward: Pass,
-        inputs: Sequence[Node],
+        feed: Feed,
         reports: Sequence[Report],
         rows: int,
         trains: bool,
         fixed_batch: bool = True,
     ) -> None:
         outputs = [node for report in reports for node in report.nodes]
-        options = {"stepped": ("start", "rows", "step"), "guarded": trains, "hints": {"rows": rows}}
-        super().__init__(device, forward, inputs, outputs, updates=trains, **options)
+        options = {"stepped": ("start", "rows", "step", *feed.times), "guarded": trains}
+        super().__init__(device, forward, feed, outputs, rows, updates=trains, **options)
         self.reports = reports
         #: The rows in a step, if they are not the caller's to choose.
-        self._own_batch = None if fixed_batch else rows
+        self.own_batch = None if fixed_batch else rows
         size = sum(math.prod(static(node.shape)) for node in outputs)
         self._most_steps = max(1, _SLICE_VALUES // size)
         self._rows_per_slice = 0.0
@@ -152,10 +155,15 @@ class Loop(Plan):
         batch_size: int,
         counter: Any,
         watch: Callable[[float, Callable[[], Logs]], None] | None = None,
+        lengths: Mapping[str, Values] | None = None,
+        totals: Totals | None = None,
     ) -> Logs:
-        """Pass once over `rows` rows. `watch` is told the share that is done, between slices."""
-        batch_size = min(self._own_batch or batch_size, rows)
-        totals, done = Totals(self.reports), 0
+        """Pass once over `rows` rows. `watch` is told the share that is done, between slices.
+
+        `lengths` has, for each time symbol, the length that each row in turn must be padded to.
+        """
+        batch_size = min(self.own_batch or batch_size, rows)
+        totals, done = totals or Totals(), 0
 
         def handed_over(first: int, steps: int) -> None:
             if watch is not None:
@@ -168,6 +176,8 @@ class Loop(Plan):
             starts = np.arange(done, min(rows, done + count * batch_size), batch_size)
             sizes, first = np.minimum(rows - starts, batch_size), counter.iterations
             steps = {"start": starts, "rows": sizes, "step": np.arange(first, first + len(starts))}
+            for name, each in (lengths or {}).items():
+                steps[name] = np.maximum.reduceat(each[: starts[-1] + sizes[-1]], starts)
             began = time.perf_counter()
             if self._queue:
                 progress = functools.partial(handed_over, first)
@@ -184,7 +194,7 @@ class Loop(Plan):
             if len(starts) == count or elapsed > _SLICE_TIME:
                 self._rows_per_slice = taken * _SLICE_TIME / max(elapsed, 1e-6)
             done += taken
-            totals.add(outputs, sizes)
+            totals.add(self.reports, outputs, sizes)
             if watch is not None:
                 watch(done / rows, totals.logs)
         return totals.logs()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
 import time
@@ -12,18 +13,23 @@ import numpy as np
 
 from briskfit.backends import get_backend
 from briskfit.backends.protocol import Values
+from briskfit.errors import ArgumentError, ShapeError
 from briskfit.graph import trees
 from briskfit.graph.nodes import Node
-from briskfit.nn import datasets, revisions
+from briskfit.nn import datasets, lookups, revisions, sequences, streams
 from briskfit.nn.arguments import reject, whole
-from briskfit.nn.arrays import as_array, as_nest, by_columns
+from briskfit.nn.arrays import by_columns
+from briskfit.nn.datasets import Dataset
+from briskfit.nn.feeds import GROUP
 from briskfit.nn.forward import active
 from briskfit.nn.network import Network
 from briskfit.nn.plans import Device, Plan
-from briskfit.nn.programs import Prediction, bucket
+from briskfit.nn.predictions import Outputs, Prediction, joined
+from briskfit.nn.programs import bucket
 from briskfit.nn.progress import check_verbose
 from briskfit.nn.seeds import key_of
-from briskfit.nn.symbolic import Symbolic, open_shape
+from briskfit.nn.sequences import Column, Sequences
+from briskfit.nn.symbolic import Symbolic
 
 AnyPlan = TypeVar("AnyPlan", bound=Plan)
 
@@ -51,6 +57,10 @@ class Predictor(Network):
         #: The columns of the data frames that the model was fitted on, by argument.
         self._columns: dict[str, list[Any]] = {}
         self._sockets: tuple[list[str], list[Symbolic]] = ([], [])
+        #: What is looked up in data of each form; `None` if no layer looks anything up.
+        self._lookups: dict[Hashable, lookups.Lookups] | None = None
+        #: Whether the inputs' shapes were taken from the first data.
+        self._guessed_shapes = False
         super().__init__(inputs, outputs, **options)
 
     def _watched(self) -> list[Any]:
@@ -64,6 +74,8 @@ class Predictor(Network):
             if newest != self._planned:
                 self._plans, self._shortcuts, self._planned = {}, {}, newest
                 self._sockets = (self.input_names, self.inputs)
+                looks_up = any(hasattr(layer, "_looks_up") for layer in self._family())
+                self._lookups = {} if looks_up else None
             self._checked = now
 
     def _plan(
@@ -83,38 +95,85 @@ class Predictor(Network):
             arguments = plan.arguments(random_key, retrace=False)
         return plan, arguments  # type: ignore[return-value]
 
-    def _named_inputs(self, x: Any, remember: bool = False) -> dict[str, Values]:
+    def _may_take_several(self) -> bool:
+        """Whether an unbuilt model is to read a list of arrays of one length as several inputs."""
+        return True
+
+    def _named_inputs(self, x: Any, remember: bool = False) -> dict[str, Column]:
         """`x` as an array for each input, by its name in errors. It builds an unbuilt model."""
         if self._inputs is None:
-            self._specify(_first_shapes(x))
+            self._specify(datasets.first_shapes(x, self._may_take_several(), self._time_guess))
+            self._guessed_shapes = True
         self._forget_if_changed()
         names, inputs = self._sockets
         given = datasets.per_name(x, names, [inputs[0].ndim], "x")
         arrays = {}
         for name, value, wanted in zip(names, given, inputs, strict=True):
             label = datasets.label("x", name, len(names))
+            if value is None:
+                raise ArgumentError(f"{label} is missing.")
             if hasattr(value, "columns"):
                 value = by_columns(value, self._columns.get(label) or list(value.columns), label)
-            arrays[label] = datasets.fit_input(value, wanted.shape, label)
+            axis = sequences.time_axis(wanted.shape)
+            column = sequences.as_column(value, label, axis, self._time_guess)
+            if self._guessed_shapes and self._open_time(column, wanted):
+                return self._named_inputs(x, remember)
+            arrays[label] = datasets.fit_input(column, wanted.shape, label)
             if remember and hasattr(value, "columns"):
                 self._columns[label] = list(value.columns)
         if len(arrays) > 1:
             datasets.check_rows(arrays)
-        return arrays
+        columns = sequences.with_open_time(list(arrays.values()), [each.shape for each in inputs])
+        return dict(zip(arrays, columns, strict=True))
+
+    @property
+    def _time_guess(self) -> int:
+        """Where time is, if the model's input does not show it."""
+        return -1 if self.data_format == "channels_first" else 1
+
+    def _open_time(self, column: Column, wanted: Symbolic) -> bool:
+        """Let a model whose first data happened to have one length take others, if it can."""
+        has_time = isinstance(column, Sequences) or wanted.ndim > 2 or self._lookups is not None
+        if not has_time or wanted is not self._inputs or datasets.fits(column.shape, wanted.shape):
+            return False
+        shape = list(wanted.shape)
+        shape[self._time_guess] = None
+        if datasets.fits(column.shape, tuple(shape)):
+            with contextlib.suppress(ShapeError):
+                self._specify(tuple(shape))
+        return wanted is not self._inputs
+
+    def _check_lookups(self, data: Dataset, names: Sequence[str]) -> None:
+        """Raise for the first row that gives a layer such as `Embedding` a wrong index."""
+        if self._lookups is None:
+            return
+        data = Dataset(data.inputs, [], [])
+        found = self._lookups.get(data.signature) or lookups.find(self, data)
+        self._lookups[data.signature] = found
+        lookups.check_direct(found, data, names)
+        if found.computed:
+            plan, arguments = self._prediction(data, False, lookups.wrong_rows)
+            lookups.check_computed(found, plan.run(data, arguments, None))
 
     def predict(self, x: Any, batch_size: int | None = None, verbose: Any = 0, **rest: Any) -> Any:
         """The outputs for `x`: an array, a data frame, or a list or dict with one for each input.
 
+        An input may be a list of sequences; outputs that have steps are then lists too. `x` may
+        also be an iterable of batches, of which `steps=` takes that many.
         `batch_size` (32 by default) matters only if one of the layers lets rows affect each other.
         """
         if type(x) is np.ndarray and not (batch_size or verbose or rest):
             native = self._shortcuts.get((x.shape, x.dtype))
             if native is not None and self._checked == revisions.latest and x.flags.aligned:
                 return native(x)[0]
+        steps = rest.pop("steps", None) if streams.is_stream(x) else None
         reject("predict", rest)
         rows = 32 if batch_size is None else whole("batch_size", batch_size)
         began, speaks = time.perf_counter(), check_verbose(verbose)
-        outputs = self._predict(x, batch_size=rows)
+        if streams.is_stream(x):
+            outputs = self._predict_batches(streams.Stream(x, steps))
+        else:
+            outputs = self._predict(x, batch_size=rows)
         if speaks:
             print(f"Predicted in {time.perf_counter() - began:.3g}s")
         return outputs
@@ -125,7 +184,7 @@ class Predictor(Network):
 
     def activations(self, x: Any) -> list[Any]:
         """The output of each layer but the inputs. A layer used twice gives a list of two."""
-        return self._predict(x, every_layer=True)
+        return self._predict(x, outputs_of=Network._layer_outputs)
 
     def __call__(self, inputs: Any, *arguments: Any, **options: Any) -> Any:
         if type(inputs) is np.ndarray and not (arguments or options) and active.get() is None:
@@ -143,55 +202,46 @@ class Predictor(Network):
         x: Any,
         batch_size: int | None = None,
         training: bool = False,
-        every_layer: bool = False,
+        outputs_of: Outputs = Network._outputs_for,
     ) -> Any:
-        arrays = list(self._named_inputs(x).values())
-        rows = len(arrays[0])
-        options = (bucket(rows), training, every_layer)
+        inputs = self._named_inputs(x)
+        data = Dataset(list(inputs.values()), [], [])
+        self._check_lookups(data, list(inputs))
         self._random_calls += 1
-        plan, arguments = self._plan(
-            (*options, *[(array.shape[1:], array.dtype) for array in arrays]),
-            lambda device: Prediction(device, self, arrays, *options),
-            key_of(self._random_seed, self._random_calls),
-        )
-        native = plan.executable.call
-        if plan.depends_on_batches and batch_size is not None:
-            results = _in_batches(native, arrays, arguments, batch_size)
-        else:
-            results = native(*arrays, *arguments)
+        plan, arguments = self._prediction(data, training, outputs_of)
+        results = plan.run(data, arguments, batch_size)
         if not isinstance(plan.nesting, Node):
             return trees.refill(plan.nesting, results)
-        if plan.is_closed and x is arrays[0] and not (training or plan.depends_on_batches):
+        is_plain = plan.is_closed and self._lookups is None and x is data.inputs[0]
+        if is_plain and not (training or plan.depends_on_batches):
             if len(self._shortcuts) >= _KEPT:
                 self._shortcuts = {}
-            self._shortcuts[x.shape, x.dtype] = native
+            self._shortcuts[x.shape, x.dtype] = plan.executable.call
         return results[0]
 
+    def _prediction(
+        self, data: Dataset, training: bool, outputs_of: Outputs
+    ) -> tuple[Prediction, list[Values]]:
+        rows = min(data.rows, GROUP) if data.sequences else data.rows
+        options = (bucket(rows), training, outputs_of)
+        return self._plan(
+            (*options, data.signature),
+            lambda device: Prediction(device, self, data, *options),
+            key_of(self._random_seed, self._random_calls),
+        )
 
-def _first_shapes(x: Any) -> Any:
-    """The shapes to build a model for. One axis alone is read as one feature."""
-
-    def shape(value: Any) -> Any:
-        sizes = open_shape(as_array(value, "x"))
-        return sizes if len(sizes) > 1 else (None, 1)
-
-    x = as_nest(x)
-    if isinstance(x, dict):
-        return {name: shape(value) for name, value in x.items()}
-    several = isinstance(x, list | tuple) and x and min(np.ndim(each) for each in x) > 1
-    if several and len(x) > 1:
-        return [shape(each) for each in x]
-    return shape(x[0] if several else x)
+    def _predict_batches(self, stream: streams.Stream) -> Any:
+        batches = []
+        for item in stream:
+            rank = 1 if self._inputs is None else self.inputs[0].ndim
+            x = streams.unpacked(item, rank)[0]
+            if self._inputs is not None and len(self.inputs) > 1 and not isinstance(item, tuple):
+                x = x if isinstance(x, list | tuple | dict) else item
+            outputs = self._predict(x)
+            single = isinstance(self._outputs, Symbolic)
+            batches.append([outputs] if single else _entries(outputs))
+        return trees.refill(self._outputs, map(joined, zip(*batches, strict=True)))
 
 
-def _in_batches(
-    native: Callable[..., list[Values]],
-    arrays: Sequence[Values],
-    arguments: Sequence[Values],
-    batch_size: int,
-) -> list[Values]:
-    batches = [
-        native(*[array[start : start + batch_size] for array in arrays], *arguments)
-        for start in range(0, len(arrays[0]), batch_size)
-    ]
-    return [np.concatenate(list(map(np.atleast_1d, parts))) for parts in zip(*batches, strict=True)]
+def _entries(outputs: Any) -> list[Any]:
+    return list(outputs.values() if isinstance(outputs, dict) else outputs)

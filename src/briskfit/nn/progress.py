@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from briskfit.batching import BatchStatistics
 from briskfit.nn.arguments import one_of
 from briskfit.nn.plans import Logs
 from briskfit.nn.plots import plot_curves
@@ -26,6 +27,8 @@ class History:
     def __init__(self, params: dict[str, Any]) -> None:
         self.params = params
         self.epoch: list[int] = []
+        #: The sizes and the padding of the training batches, over all epochs.
+        self.batching = BatchStatistics()
         self.history: dict[str, list[Any]] = {}
         #: The epochs of each name's values, since validation may skip some.
         self._recorded_in: dict[str, list[int]] = {}

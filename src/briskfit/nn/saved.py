@@ -47,7 +47,8 @@ class Saved(Supervised):
     def __getstate__(self) -> Config:
         # With the calls first, and so in order, pickle need not recurse down the whole graph.
         attributes = {"_calls": self._calls, **super().__getstate__()}
-        return attributes | {"_plans": {}, "_shortcuts": {}, "_checked": -1, "_planned": -1}
+        compiled: Config = {"_plans": {}, "_shortcuts": {}, "_lookups": None}
+        return attributes | compiled | {"_checked": -1, "_planned": -1}
 
     def save(
         self, filepath: FilePath, overwrite: bool = True, *, include_optimizer: bool = True

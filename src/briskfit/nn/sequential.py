@@ -10,6 +10,7 @@ from briskfit.errors import ArgumentError, ArgumentTypeError, StateError
 from briskfit.nn.configurable import Config
 from briskfit.nn.layers.base import Layer
 from briskfit.nn.layers.core import Input, InputLayer
+from briskfit.nn.layers.merging import Merge
 from briskfit.nn.model import Model
 from briskfit.nn.symbolic import Symbolic, map_shapes
 
@@ -97,11 +98,14 @@ class Sequential(Model):
             return
         if not isinstance(input_shape, tuple | list | dict):
             raise ArgumentError(f"build needs a shape such as (None, 8), got {input_shape!r}.")
+        self._specify(input_shape)
+
+    def _specify(self, input_shape: Any) -> None:
         values = [map_shapes(lambda shape: Input(shape[1:]), input_shape)]
         for layer in self._chain:
             values.append(layer(values[-1]))
         self._values = values
         self._rewire()
 
-    def _specify(self, input_shape: Any) -> None:
-        self.build(input_shape)
+    def _may_take_several(self) -> bool:
+        return any(isinstance(layer, Merge | Model) for layer in self._chain[:1])

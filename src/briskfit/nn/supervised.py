@@ -9,9 +9,9 @@ import numpy as np
 from briskfit.backends import get_backend
 from briskfit.errors import ArgumentError, ArgumentTypeError, StateError
 from briskfit.graph import trees
-from briskfit.nn import classes, datasets, optimizers
+from briskfit.nn import classes, datasets, optimizers, sequences
 from briskfit.nn.arguments import reject, whole
-from briskfit.nn.arrays import as_array, as_nest, by_columns, check_values
+from briskfit.nn.arrays import by_columns
 from briskfit.nn.datasets import Dataset
 from briskfit.nn.objective import Head, Objective
 from briskfit.nn.predictor import Predictor
@@ -95,8 +95,11 @@ class Supervised(Predictor):
         _ = self.optimizer  # It raises if the model is not compiled.
         inputs, dtype = self._named_inputs(x, remember), np.dtype(self.dtype)
         heads, outputs = self._heads, self.outputs
-        names, ranks = [head.name for head in heads], [max(1, outputs[0].ndim - 1)]
-        sample_weight = as_nest(sample_weight)
+        names, sample_weight = [head.name for head in heads], datasets.nest_of(sample_weight)
+        timed = [column for column in inputs.values() if isinstance(column, sequences.Sequences)]
+        # Beside a list of one sequence, a list of one array is that row's, not the whole batch's.
+        one_row = any(len(column) == 1 and not column.even for column in timed)
+        ranks = [max(1, outputs[0].ndim - 1) + one_row]
         if not isinstance(sample_weight, list | tuple | dict):
             sample_weight = dict.fromkeys(names, sample_weight)
         everything, targets, weights = dict(inputs), [], []
@@ -104,28 +107,34 @@ class Supervised(Predictor):
             heads,
             outputs,
             datasets.per_name(y, names, ranks, "y"),
-            datasets.per_name(sample_weight, names, [1], "sample_weight"),
+            datasets.per_name(sample_weight, names, [1 + one_row], "sample_weight"),
             strict=True,
         ):
             label = datasets.label("y", head.name, len(names))
+            axis = sequences.time_axis(output.shape) if timed else None
             if not head.targets:
                 target = weight = None
             elif target is None:
                 raise ArgumentError(f"{label} is missing: the loss or a metric needs targets.")
             else:
-                everything[label] = as_array(self._in_fitted_order(target, label, remember), label)
+                target = self._in_fitted_order(target, label, remember)
+                everything[label] = sequences.as_steps(target, label, axis)
                 datasets.check_rows(everything)
                 target = datasets.fit_targets(everything[label], head, output, label, dtype)
             if weight is not None:
                 label = datasets.label("sample_weight", head.name, len(names))
-                everything[label] = weight = as_array(weight, label)
+                everything[label] = weight = sequences.as_steps(weight, label, axis)
                 datasets.check_rows(everything)
-                check_values(weight, label, "weights must be finite and not negative", 0, 3e38)
+                datasets.check_column(
+                    weight, label, "weights must be finite and not negative", 0, 3e38
+                )
             targets.append(target)
             weights.append(weight)
         for (label, array), wanted in zip(inputs.items(), self._sockets[1], strict=True):
             datasets.check_numbers(array, label, dtype, whole=wanted.dtype.kind in "iu")
-        return Dataset(list(inputs.values()), targets, weights)
+        data = Dataset(list(inputs.values()), targets, weights)
+        self._check_lookups(data, list(inputs))
+        return data
 
     def _in_fitted_order(self, target: Any, label: str, remember: bool) -> Any:
         """A frame of targets with its columns as they first came, if they are the same ones."""

@@ -15,7 +15,7 @@ from briskfit.backends.protocol import Values
 from briskfit.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from briskfit.graph import primitives, trees
 from briskfit.graph.tracer import Array, Tracer, node_of, trace
-from briskfit.nn import eager, regularizers
+from briskfit.nn import eager, masks, regularizers
 from briskfit.nn.arguments import one_of, reject
 from briskfit.nn.configurable import Config
 from briskfit.nn.forward import Pass, active, is_builtin
@@ -150,6 +150,7 @@ class Layer(Holder):
                 self.trainable = False  # It now has parts that it lacked before.
         outer, wanted = forward.training, options.pop("training", None)
         forward.training = outer if wanted is None else bool(wanted)
+        inputs = masks.before_call(self, inputs, options)
         if is_builtin(self.call):
             reject(self.name, {key: options.pop(key) for key in set(options) - self._keywords})
         if "training" in self._keywords:
@@ -158,6 +159,7 @@ class Layer(Holder):
         forward.training = outer
         if outputs is None:
             raise ArgumentError(f"call() of {self.name} returned nothing. It must return arrays.")
+        outputs = masks.after_call(self, inputs, outputs)
         if self.activity_regularizer is not None:
             for output in trees.leaves(outputs):
                 rows = trace(primitives.extent(output.node.shape[0]))

@@ -10,11 +10,12 @@ import numpy as np
 
 from briskfit.errors import ArgumentTypeError, ShapeError
 from briskfit.graph.tracer import Array
+from briskfit.nn import masks
 from briskfit.nn.layers.base import Layer
 from briskfit.nn.symbolic import open_shape
 
 
-class _Merge(Layer):
+class Merge(Layer):
     """Folds a list of arrays with an element-wise function. Axes of size 1 broadcast."""
 
     combine: Callable[[Array, Array], Array]
@@ -23,10 +24,14 @@ class _Merge(Layer):
         if not isinstance(inputs, list | tuple) or not inputs:
             raise ShapeError(f"{self.name} takes a list of arrays, as in layer([a, b]).")
         try:
-            return self.merge(inputs)
+            return self.merge(inputs if self._joins_steps(inputs[0]) else masks.aligned(inputs))
         except ShapeError as error:
             shapes = ", ".join(str(open_shape(array)) for array in inputs)
             raise ShapeError(f"{self.name} cannot merge shapes {shapes}. {error}") from None
+
+    def _joins_steps(self, array: Array) -> bool:
+        """Whether the arrays' steps come to follow each other, rather than to be paired."""
+        return False
 
     def merge(self, arrays: Sequence[Array]) -> Array:
         # Missing axes go after the batch's, which must line up in all arrays.
@@ -35,23 +40,23 @@ class _Merge(Layer):
         return functools.reduce(self.combine, padded)
 
 
-class Add(_Merge):
+class Add(Merge):
     combine = staticmethod(np.add)
 
 
-class Multiply(_Merge):
+class Multiply(Merge):
     combine = staticmethod(np.multiply)
 
 
-class Maximum(_Merge):
+class Maximum(Merge):
     combine = staticmethod(np.maximum)
 
 
-class Minimum(_Merge):
+class Minimum(Merge):
     combine = staticmethod(np.minimum)
 
 
-class Subtract(_Merge):
+class Subtract(Merge):
     """The first array less the second."""
 
     combine = staticmethod(np.subtract)
@@ -67,7 +72,7 @@ class Average(Add):
         return super().merge(arrays) / len(arrays)
 
 
-class Concatenate(_Merge):
+class Concatenate(Merge):
     """Join along `axis`, which by default is that of the channels."""
 
     autocast = False
@@ -75,6 +80,9 @@ class Concatenate(_Merge):
     def __init__(self, axis: int | None = None, **options: Any) -> None:
         super().__init__(**options)
         self.axis = axis
+
+    def _joins_steps(self, array: Array) -> bool:
+        return (self.channel_axis if self.axis is None else self.axis) in (1, 1 - array.ndim)
 
     def merge(self, arrays: Sequence[Array]) -> Array:
         return np.concatenate(arrays, self.channel_axis if self.axis is None else self.axis)

@@ -1,0 +1,90 @@
+"""The program that predicts, and running it over rows of any lengths."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from briskfit.backends.protocol import Values
+from briskfit.graph import integers, ragged, trees
+from briskfit.graph.nodes import Shape
+from briskfit.graph.rows import couples_rows
+from briskfit.graph.tracer import Array, node_of
+from briskfit.nn import masks
+from briskfit.nn.datasets import Dataset
+from briskfit.nn.feeds import GROUP, Feed
+from briskfit.nn.forward import Pass
+from briskfit.nn.network import Network
+from briskfit.nn.plans import Device, Plan
+
+#: What to trace, given a model and its inputs.
+Outputs = Callable[[Network, Sequence[Array]], Any]
+
+
+class Prediction(Plan):
+    """The outputs for a batch."""
+
+    def __init__(
+        self,
+        device: Device,
+        network: Network,
+        data: Dataset,
+        rows: int,
+        training: bool,
+        outputs_of: Outputs,
+    ) -> None:
+        with Pass(np.dtype(network.dtype), training).entered() as forward:
+            feed = Feed(forward, data, "all")
+            # Layers that only rearrange keep the data's type, but what comes back is float.
+            outputs = trees.map_leaves(
+                lambda y: node_of(masks.reveal(forward, y), forward.dtype),
+                outputs_of(network, feed.batch),
+            )
+        self.depends_on_batches = couples_rows(trees.leaves(outputs))
+        self.nesting = masks.settle(forward, outputs)
+        self._ragged = frozenset(forward.lengths)
+        nodes = trees.leaves(self.nesting)
+        super().__init__(device, forward, feed, nodes, rows, updates=training)
+
+    def run(self, data: Dataset, arguments: Sequence[Values], batch_size: int | None) -> list[Any]:
+        """Each output, as an array, or as a list of rows if their lengths differ."""
+        order, size = None, batch_size if self.depends_on_batches else None
+        if self._ragged and not self.depends_on_batches and data.rows > GROUP:
+            order, size = data.by_length(), GROUP
+        if size is None and not self._ragged:
+            return self.executable.call(*data.arrays, *data.rulers(), *arguments)
+        size, batches = size or data.rows, []
+        for start in range(0, data.rows, size):
+            rows = slice(start, start + size)
+            part = data.part(rows if order is None else order[rows])
+            results = self.executable.call(*part.arrays, *part.rulers(), *arguments)
+            pairs = zip(self.program.outputs, results, strict=True)
+            batches.append([self._trimmed(values, node.shape, part) for node, values in pairs])
+        places = None if order is None else np.argsort(order)
+        return [_joined(parts, places) for parts in zip(*batches, strict=True)]
+
+    def _trimmed(self, values: Values, shape: Shape, data: Dataset) -> Any:
+        if self._ragged.isdisjoint(integers.leaves(*shape)):
+            return values
+        lengths = data.lengths
+        sizes = [ragged.compute(size, lambda atom: lengths[atom.name]) for size in shape[1:]]
+        ends = zip(*[np.broadcast_to(size, len(values)).tolist() for size in sizes], strict=True)
+        return [row[tuple(map(slice, end))] for row, end in zip(values, ends, strict=True)]
+
+
+def _joined(parts: Sequence[Any], places: Values | None = None) -> Any:
+    """Batches of one output as a whole, with row i taken from `places[i]`."""
+    if isinstance(parts[0], list):
+        rows = [row for part in parts for row in part]
+        return rows if places is None else [rows[place] for place in places]
+    whole = np.concatenate(list(map(np.atleast_1d, parts)))
+    return whole if places is None else whole[places]
+
+
+def joined(parts: Sequence[Any]) -> Any:
+    """One output's batches from an iterable, which may each have a length of their own."""
+    if len({part.shape[1:] if isinstance(part, np.ndarray) else None for part in parts}) > 1:
+        parts = list(map(list, parts))
+    return _joined(parts)

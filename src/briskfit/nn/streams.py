@@ -1,0 +1,92 @@
+"""Data that comes as an iterable of batches."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from briskfit.batching import Batch
+from briskfit.errors import ArgumentError, ArgumentTypeError, DataError
+from briskfit.nn.arguments import whole
+
+
+def is_stream(x: Any, y: Any = None) -> bool:
+    """Whether `x` gives batches, rather than being the rows themselves."""
+    if isinstance(x, list | tuple):
+        first = x[0] if x else None
+        pair = isinstance(first, tuple) and first and not np.isscalar(first[0])
+        return y is None and (bool(pair) or isinstance(first, Batch))
+    if isinstance(x, Mapping | str | bytes | Batch | range | set):
+        return False
+    is_table = any(hasattr(x, name) for name in ("__array__", "columns", "toarray"))
+    return not is_table and (hasattr(x, "__iter__") or hasattr(x, "__getitem__"))
+
+
+def _iterate(source: Any) -> Iterator[Any]:
+    # A class in the manner of Keras's PyDataset need not raise IndexError at its end.
+    if hasattr(source, "__iter__") or not hasattr(source, "__len__"):
+        return iter(source)
+    return map(source.__getitem__, range(len(source)))
+
+
+class Stream:
+    """Passes over an iterable. With `steps`, each takes that many from where the last stopped."""
+
+    def __init__(self, source: Any, steps: int | None = None, name: str = "steps") -> None:
+        self._source, self._limit = source, None if steps is None else whole(name, steps)
+        self._rest: Iterator[Any] = iter(())
+        self.steps = self._limit or (len(source) if hasattr(source, "__len__") else None)
+
+    def _whole_pass(self) -> Iterator[Any]:
+        empty = True
+        for item in _iterate(self._source):
+            empty = False
+            yield item
+        if empty:
+            raise DataError(
+                "The iterable gave no batches. A generator is spent after one pass: for several "
+                "epochs, pass an object that can be iterated again, such as a list."
+            )
+        getattr(self._source, "on_epoch_end", bool)()
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._limit is None:
+            yield from self._whole_pass()
+            return
+        taken = 0
+        while taken < self._limit:
+            for item in itertools.islice(self._rest, self._limit - taken):
+                taken += 1
+                yield item
+            if taken < self._limit:
+                self._rest = self._whole_pass()
+
+
+def unpacked(item: Any, rank: int | None = None) -> tuple[Any, Any, Any]:
+    """One batch as (x, y, sample_weight). Given x's `rank`, the batch may also be x alone."""
+    if isinstance(item, Batch):
+        item = item.unpadded()
+        item = item if isinstance(item, tuple) else (item,)
+    elif rank is not None and not isinstance(item, tuple):
+        # PyTorch's loader gives [x, y] as a list, whose entries have an axis more than rows do.
+        listed = isinstance(item, list) and item and getattr(item[0], "ndim", 0) >= rank
+        item = item if listed else (item,)
+    if not isinstance(item, tuple | list) or not 1 <= len(item) <= 3:
+        raise ArgumentTypeError(
+            f"Each batch must be (x, y) or (x, y, sample_weight), got {item!r:.60}."
+        )
+    x, y, sample_weight = [*item, None, None][:3]
+    return x, y, sample_weight
+
+
+def refuse(**arguments: Any) -> None:
+    """Raise for an argument that means nothing when the batches are made already."""
+    for name, value in arguments.items():
+        if value is not None:
+            raise ArgumentError(
+                f"{name} cannot be used when x is an iterable of batches, which must hold their "
+                "own rows, targets and weights. Leave it out, or pass arrays."
+            )
