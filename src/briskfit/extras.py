@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from briskfit.errors import BriskfitError, DependencyError
 
@@ -20,3 +21,8 @@ def needs_extra(
         raise error(
             f'{purpose} needs {package}. Install it with: pip install "briskfit[{extra}]"'
         ) from cause
+
+
+def is_lazy(value: Any) -> bool:
+    """Whether this is a Dask array, which can be told without importing Dask."""
+    return type(value).__module__.startswith("dask.array")

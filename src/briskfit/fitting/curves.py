@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from briskfit.errors import DataError, ShapeError
+from briskfit.extras import is_lazy
 from briskfit.fitting import arguments
 from briskfit.fitting.residuals import Loss, Target
 from briskfit.fitting.traced import Values
@@ -33,10 +34,6 @@ class Operand(NamedTuple):
 
     array: Any
     per_curve: bool = False
-
-
-def is_lazy(value: Any) -> bool:
-    return type(value).__module__.startswith("dask.array")
 
 
 def as_array(value: Any, name: str) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 
 from briskfit.backends import get_backend
 from briskfit.errors import ArgumentTypeError, ShapeError
+from briskfit.extras import is_lazy
 from briskfit.fitting import arguments, pool
 from briskfit.fitting.curves import (
     Curves,
@@ -19,7 +20,6 @@ from briskfit.fitting.curves import (
     as_array,
     by_broadcasting,
     by_leading_shape,
-    is_lazy,
     read_x,
 )
 from briskfit.fitting.solver import Settings

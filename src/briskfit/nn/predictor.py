@@ -14,10 +14,11 @@ import numpy as np
 from briskfit.backends import get_backend
 from briskfit.backends.protocol import Values
 from briskfit.errors import ArgumentError, ShapeError
+from briskfit.extras import is_lazy
 from briskfit.graph import trees
 from briskfit.graph.nodes import Node
 from briskfit.nn import datasets, lookups, revisions, sequences, streams
-from briskfit.nn.arguments import reject, whole
+from briskfit.nn.arguments import one_of, reject, whole
 from briskfit.nn.arrays import by_columns
 from briskfit.nn.datasets import Dataset
 from briskfit.nn.feeds import GROUP
@@ -161,6 +162,7 @@ class Predictor(Network):
         An input may be a list of sequences; outputs that have steps are then lists too. `x` may
         also be an iterable of batches, of which `steps=` takes that many.
         `batch_size` (32 by default) matters only if one of the layers lets rows affect each other.
+        Dask arrays give lazy results.
         """
         if type(x) is np.ndarray and not (batch_size or verbose or rest):
             native = self._shortcuts.get((x.shape, x.dtype))
@@ -186,6 +188,14 @@ class Predictor(Network):
         """The output of each layer but the inputs. A layer used twice gives a list of two."""
         return self._predict(x, outputs_of=Network._layer_outputs)
 
+    def export(self, filepath: str | os.PathLike[str], format: str = "onnx", **rest: Any) -> None:
+        """Write what `predict` computes as an ONNX file, in which the batch may have any size."""
+        from briskfit.nn.export import export
+
+        reject("export", rest)
+        one_of("format", format, "onnx")
+        export(self, filepath)
+
     def __call__(self, inputs: Any, *arguments: Any, **options: Any) -> Any:
         if type(inputs) is np.ndarray and not (arguments or options) and active.get() is None:
             known = (inputs.shape, inputs.dtype) in self._shortcuts
@@ -204,6 +214,11 @@ class Predictor(Network):
         training: bool = False,
         outputs_of: Outputs = Network._outputs_for,
     ) -> Any:
+        given = x.values() if isinstance(x, dict) else x if isinstance(x, list | tuple) else [x]
+        if any(map(is_lazy, given)) and not training and outputs_of is Network._outputs_for:
+            from briskfit.nn import lazy
+
+            return lazy.predict(self, x, batch_size)
         inputs = self._named_inputs(x)
         data = Dataset(list(inputs.values()), [], [])
         self._check_lookups(data, list(inputs))

@@ -1,0 +1,53 @@
+"""Traces a network for inference, and writes it as ONNX."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from briskfit.errors import ArgumentError, TraceError
+from briskfit.files import FilePath, as_path, write_atomically
+from briskfit.formats.onnx import to_onnx
+from briskfit.graph import primitives, trees
+from briskfit.graph.integers import symbol
+from briskfit.graph.nodes import DType, Node, walk
+from briskfit.nn.forward import KEY
+from briskfit.nn.network import Network
+from briskfit.nn.objective import unique
+from briskfit.nn.programs import trace_prediction
+from briskfit.nn.symbolic import Symbolic
+
+
+def _placeholder(wanted: Symbolic, width: DType) -> Node:
+    """Free axes in the same place have the same name, as they had when the model was wired."""
+    names = ["batch", *[f"axis{axis}" for axis in range(1, wanted.ndim)]]
+    shape = [symbol(name) if n is None else n for name, n in zip(names, wanted.shape, strict=True)]
+    dtype = np.promote_types(wanted.dtype, width) if wanted.dtype.kind == "f" else wanted.dtype
+    return primitives.placeholder(tuple(shape), dtype)
+
+
+def export(network: Network, path: FilePath) -> None:
+    if as_path(path).suffix.lower() != ".onnx":
+        raise ArgumentError(
+            f"export writes ONNX, so the name must end in .onnx; got {str(path)!r}. "
+            "For a file that briskfit can load again, use save."
+        )
+    width = np.dtype(network.dtype)
+    inputs = [_placeholder(wanted, width) for wanted in network.inputs]
+    forward, results = trace_prediction(network, inputs)
+    outputs = trees.leaves(results)
+    if KEY in walk(outputs):
+        raise TraceError(
+            f"{network.name} draws random numbers when it predicts, which cannot be exported. "
+            "Remove training=True from the calls of its Dropout and noise layers."
+        )
+    known = {node: weight.numpy() for node, weight in forward.weights.items()}
+    known |= {node: np.array(read(), width) for node, read in forward.settings.items()}
+    for recording in forward.recordings:
+        known.update(zip(recording.captures, recording.values, strict=True))
+    # In ONNX, inputs and outputs cannot share a name.
+    names = network.input_names
+    for name in network.output_names:
+        names.append(unique(name, names))
+    named = list(zip(names, inputs + outputs, strict=True))
+    sides = dict(named[: len(inputs)]), dict(named[len(inputs) :])
+    write_atomically(path, to_onnx(network.name, *sides, known))
