@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 import numpy as np
 
 from briskfit.backends.protocol import Values
-from briskfit.errors import ArgumentError, DataError, LimitError
+from briskfit.errors import ArgumentError, FileFormatError, LimitError
+from briskfit.files import FilePath
 from briskfit.formats.fann_files import Net, read_net, read_train
 from briskfit.layers import Concatenate, Input, Rescaling
 from briskfit.models import Model
@@ -24,7 +24,7 @@ _THRESHOLD = 1
 
 
 def load(
-    path: str | os.PathLike[str],
+    path: FilePath,
     scale: bool = True,
     *,
     dtype: Any = "float32",
@@ -53,7 +53,7 @@ def load(
         try:
             layer, weights = _make_layer(net, position, feeding)
         except ArgumentError as error:
-            raise DataError(f"In layer {position} of {path}: {error}") from None
+            raise FileFormatError(f"In layer {position} of {path}: {error}") from None
         layers[layer] = weights
         values.append(layer(_joined([values[each] for each in feeding], position)))
     outputs = values[-1]

@@ -122,3 +122,17 @@ def test_damaged_files(load, old, new, message):
 def test_a_small_file_cannot_ask_for_huge_layers(load):
     with pytest.raises(MemoryError, match="absent connections"):
         load(text_of([[BARE] * 12_000] * 2))
+
+
+def test_a_saved_net_predicts_the_same_and_stays_sparse(load, tmp_path):
+    keys = ("mean", "deviation", "new_min", "factor")
+    lines = [f"scale_{key}_{side}=0.5 2" for key in keys for side in ("in", "out")]
+    layers = random_layered([2, 8, 2], share=0.6, activation=6)
+    model = load(text_of(layers, extra="\n".join(["scale_included=1", *lines])))
+    model.compile("adam", "mse").save(tmp_path / "net.safetensors")
+    loaded = bf.load(tmp_path / "net.safetensors")
+    assert_array_equal(loaded.predict(X), model.predict(X))
+    loaded.fit(X, X, verbose=0)
+    assert (loaded.predict(X) != model.predict(X)).any()
+    for new, old in zip(loaded.get_weights(), model.get_weights(), strict=True):
+        assert_array_equal(new == 0, old == 0)

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import itertools
 import json
-import os
 import re
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from briskfit.errors import DataError
+from briskfit.errors import FileFormatError
+from briskfit.files import FilePath, accessing, as_path
 
 Values = NDArray[Any]
 
@@ -44,8 +43,9 @@ class Net(NamedTuple):
     scalings: tuple[Scaling, Scaling] | None
 
 
-def _read_text(path: str | os.PathLike[str]) -> str:
-    content = Path(path).read_bytes()
+def _read_text(path: FilePath) -> str:
+    with accessing(path := as_path(path), "read"):
+        content = path.read_bytes()
     # This tells UTF-8 from the UTF-16 that Windows tools write, in any text that starts in ASCII.
     return content.decode(json.detect_encoding(content), errors="replace")
 
@@ -71,7 +71,7 @@ def _numbers(text: str, place: str, first_line: int = 1) -> Values:
         for word in line.split()
         if not _is_number(word)
     )
-    raise DataError(
+    raise FileFormatError(
         f"{place}, line {line}: expected a finite number, got {word[:40]!r}. "
         "Write numbers with a decimal point, and separate them by whitespace."
     )
@@ -81,17 +81,17 @@ def _are_counts(values: Values, least: int = 0) -> bool:
     return bool(((values == np.floor(values)) & (values >= least) & (values < 2**31)).all())
 
 
-def read_train(path: str | os.PathLike[str]) -> tuple[Values, Values]:
+def read_train(path: FilePath) -> tuple[Values, Values]:
     """The inputs and the outputs in a `.train` file, as float64 arrays with a row for each pair."""
     values = _numbers(_read_text(path), str(path))
     if len(values) < 3 or not _are_counts(values[:3], 1):
-        raise DataError(
+        raise FileFormatError(
             f"{path} must start with three positive integers: the numbers of rows, inputs and "
             f"outputs. Got {values[:3].tolist()}."
         )
     rows, inputs, outputs = map(int, values[:3])
     if len(values) - 3 != rows * (inputs + outputs):
-        raise DataError(
+        raise FileFormatError(
             f"{path} declares {rows} rows of {inputs} inputs and {outputs} outputs, which is "
             f"{rows * (inputs + outputs)} numbers, but holds {len(values) - 3}. Correct its first "
             "line, or look for a missing or extra value."
@@ -103,13 +103,13 @@ def read_train(path: str | os.PathLike[str]) -> tuple[Values, Values]:
 class _Fields:
     """The `key=value` lines of a `.net` file."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: FilePath) -> None:
         self.path = path
         lines = _read_text(path).splitlines()
         version = next((line.strip() for line in lines if line.strip()), "")
         if version not in ("FANN_FLO_2.1", "FANN_FLO_2.0"):
             fixed = version.startswith("FANN_FIX")
-            raise DataError(
+            raise FileFormatError(
                 f"{path} must start with FANN_FLO_2.1 or FANN_FLO_2.0, got {version[:40]!r}. "
                 + "Fixed-point files are not supported. " * fixed
                 + "Pass a network that fann_save wrote."
@@ -119,7 +119,7 @@ class _Fields:
 
     def require(self, condition: Any, problem: str) -> None:
         if not condition:
-            raise DataError(f"{self.path} is damaged: {problem}. Save the network again.")
+            raise FileFormatError(f"{self.path} is damaged: {problem}. Save the network again.")
 
     def _text(self, key: str) -> tuple[int, str]:
         self.require(key in self.texts, f"it has no line that starts with {key}=")
@@ -169,7 +169,7 @@ def _layers(fields: _Fields) -> tuple[list[range], int]:
     return layers, ends[-1]
 
 
-def read_net(path: str | os.PathLike[str]) -> Net:
+def read_net(path: FilePath) -> Net:
     """The network in a `.net` file. Each connection is checked to lead to a later layer."""
     fields = _Fields(path)
     layers, neurons = _layers(fields)

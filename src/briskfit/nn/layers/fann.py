@@ -27,7 +27,7 @@ def _threshold(u: Array) -> Array:
 
 
 def _stepwise(u: Array) -> Array:
-    value = _HEIGHTS[0]
+    value: Array = _HEIGHTS[0]
     for (left, low), (right, high) in itertools.pairwise(zip(_KNOTS, _HEIGHTS, strict=True)):
         value = np.where(u < left, value, low + (u - left) * ((high - low) / (right - left)))
     return np.where(u < _KNOTS[0], 0, np.where(u >= _KNOTS[-1], 1, value))
