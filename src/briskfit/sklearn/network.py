@@ -1,0 +1,192 @@
+"""The compiled side of an estimator. Estimators keep only arrays, and borrow one of these."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from briskfit.autodiff.reverse import gradients
+from briskfit.backends import get_backend
+from briskfit.backends.protocol import Values
+from briskfit.graph.program import ROWS
+from briskfit.graph.tracer import trace
+from briskfit.layers import Dense, Dropout, Input, Layer
+from briskfit.models import Sequential
+from briskfit.nn import programs
+from briskfit.nn.datasets import Dataset
+from briskfit.nn.forward import Pass
+from briskfit.nn.objective import Head
+from briskfit.nn.optimizers import SGD, Optimizer
+from briskfit.nn.plans import Device, Loop, Plan
+from briskfit.nn.weights import Weight
+from briskfit.sklearn.maths import ACTIVATIONS, PaperAdam, PenalisedLoss
+
+#: Sparse rows are made dense this many values at a time.
+_PIECE = 1 << 22
+#: The rows that whole-data programs are planned for. One number serves all folds of a search.
+_TYPICAL_ROWS = 256
+
+
+class Rows(NamedTuple):
+    """Checked data. `x` may be a CSR matrix, and `y` has class numbers or a column per output."""
+
+    x: Any
+    y: Values
+    weights: Values | None
+
+    def take(self, rows: Any) -> Rows:
+        weights = None if self.weights is None else self.weights[rows]
+        return Rows(self.x[rows], self.y[rows], weights)
+
+    def dense(self) -> Rows:
+        return self._replace(x=_dense(self.x))
+
+    @property
+    def dataset(self) -> Dataset:
+        return Dataset([self.x], [self.y], [self.weights])
+
+    @property
+    def resident(self) -> list[Values]:
+        """The arrays that programs are given again and again, and that a GPU should keep."""
+        return [] if sparse.issparse(self.x) else self.dataset.arrays
+
+    @property
+    def total_weight(self) -> float:
+        return len(self.y) if self.weights is None else float(self.weights.sum(dtype=np.float64))
+
+
+def _dense(x: Any) -> Values:
+    return x.toarray() if sparse.issparse(x) else x
+
+
+def _pieces(x: Any, rows: int, multiple: int = 1) -> Iterator[slice]:
+    """Runs of rows that may be dense at one time."""
+    size = multiple * max(1, _PIECE // x.shape[1] // multiple) if sparse.issparse(x) else rows
+    return (slice(start, start + size) for start in range(0, rows, size))
+
+
+class Design(NamedTuple):
+    """All that the forward pass depends on."""
+
+    sizes: tuple[int, ...]
+    hidden: str
+    output: str
+    dropout: float
+    dtype: str
+    device: str
+
+
+class Network:
+    """A perceptron that stops short of its output activation. Programs are made on first use."""
+
+    def __init__(self, design: Design) -> None:
+        self._device, self.dtype = Device(get_backend(design.device), None), np.dtype(design.dtype)
+        layers: list[Layer] = []
+        for units in design.sizes[1:-1]:
+            layers += [Dense(units, ACTIVATIONS[design.hidden]), Dropout(design.dropout)]
+        self._model = Sequential(
+            [Input(design.sizes[:1]), *layers, Dense(design.sizes[-1])], dtype=design.dtype
+        )
+        #: The kernels, and then the biases.
+        self.weights = [*self._model.weights[::2], *self._model.weights[1::2]]
+        self.loss = PenalisedLoss(design.output, self._model.weights[::2])
+        self.optimizers: dict[str, Optimizer] = {"adam": PaperAdam(), "sgd": SGD()}
+        self._plans: dict[Any, Any] = {}
+
+    def slots(self, optimizer: Optimizer) -> list[Weight]:
+        return [slot for weight in self.weights for slot in optimizer.slots(weight)]
+
+    def train(
+        self, data: Rows, order: Values, batch_size: int, optimizer: Optimizer, key: int
+    ) -> float:
+        """One pass over the rows in `order`, and its mean loss."""
+        total = 0.0
+        for piece in _pieces(data.x, len(order), batch_size):
+            part, picks = data, order[piece]
+            if sparse.issparse(data.x):
+                part, picks = data.take(picks).dense(), np.arange(len(picks), dtype=np.int32)
+            loop = self._loop(part.dataset, batch_size, optimizer)
+            arrays = [*part.dataset.arrays, picks, *(loop.arguments(key) or ())]
+            total += loop.run(arrays, len(picks), batch_size, optimizer)["loss"] * len(picks)
+        return total / len(order)
+
+    def _loop(self, data: Dataset, batch_size: int, optimizer: Optimizer) -> Loop:
+        key = (optimizer.name, optimizer.structure(), batch_size, data.signature)
+        if key not in self._plans:
+            heads = [Head("output", self.loss, 1.0, {})]
+            self._plans[key] = programs.training(
+                self._device, self._model, heads, optimizer, data, batch_size
+            )
+        return self._plans[key]
+
+    def loss_and_gradient(self, data: Rows, alpha: float) -> Values:
+        """The loss of all rows as one batch, and after it the flattened gradients."""
+        total, whole = np.zeros(1 + sum(weight.size for weight in self.weights)), data.total_weight
+        for piece in _pieces(data.x, len(data.y)):
+            part = data.take(piece).dense()
+            # Each piece carries the share of the penalty that it has of the mean.
+            share = part.total_weight / whole
+            self.loss.set_alpha(alpha * share)
+            plan = self._differentiation(part.dataset)
+            results = plan.executable.call(*part.dataset.arrays, *(plan.arguments(0) or ()))
+            total += share * np.concatenate(results, axis=None, dtype=np.float64)
+        return total
+
+    def _differentiation(self, data: Dataset) -> Plan:
+        if data.signature not in self._plans:
+            inputs = [programs.placeholder_like(array, ROWS) for array in data.arrays]
+            with Pass(self.dtype).entered() as forward:
+                x, y, *weights = map(trace, inputs)
+                loss = self.loss(y, self._model(x), *weights).node
+                outputs = [loss, *gradients(loss, [weight.placeholder for weight in self.weights])]
+            hints = {"rows": _TYPICAL_ROWS}
+            self._plans[data.signature] = Plan(self._device, forward, inputs, outputs, hints=hints)
+        return self._plans[data.signature]
+
+    def sums(self, x: Any) -> Values:
+        """What the last layer gives for each row, before its activation."""
+        results = []
+        for piece in _pieces(x, x.shape[0]):
+            rows = _dense(x[piece])
+            if "sums" not in self._plans:
+                self._plans["sums"] = programs.Prediction(
+                    self._device, self._model, [rows], _TYPICAL_ROWS, False, False
+                )
+            results += self._plans["sums"].executable.call(rows)
+        return np.concatenate(results)
+
+
+def borrow(design: Design, parameters: Sequence[Values]) -> Network:
+    """This thread's network of that design, with the given kernels and biases.
+
+    Folds, candidates and calls of `partial_fit` then share one trace, as well as one compilation.
+    """
+    network = _network(design, threading.get_ident())
+    assign(network.weights, parameters)
+    return network
+
+
+@functools.lru_cache(maxsize=8)
+def _network(design: Design, thread: int) -> Network:
+    return Network(design)
+
+
+def assign(weights: Sequence[Weight], arrays: Sequence[Values]) -> None:
+    for weight, array in zip(weights, arrays, strict=True):
+        weight.assign(array)
+
+
+def read(weights: Sequence[Weight]) -> list[Values]:
+    return [weight.numpy() for weight in weights]
+
+
+def unflatten(vector: Values, like: Sequence[Weight]) -> list[Values]:
+    ends = list(itertools.accumulate(weight.size for weight in like))
+    parts = zip(np.split(vector, ends[:-1]), like, strict=True)
+    return [part.reshape(weight.shape) for part, weight in parts]
