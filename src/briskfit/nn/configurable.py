@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, ValuesView
 from typing import Any, Self
 
 from briskfit.nn.forward import is_builtin
@@ -65,11 +66,32 @@ def _same(first: Any, second: Any) -> bool:
     return first is second or (scalars and first == second)
 
 
+def _positional(kind: type) -> list[str]:
+    return [x.name for x in _leading(kind).values() if x.kind is x.POSITIONAL_OR_KEYWORD]
+
+
+class SpentIterator:
+    """Stands for a generator that a constructor has used up, and that could not be pickled."""
+
+
+def _replace_spent(made: Configurable) -> None:
+    """Put in each generator's place the attribute of its name, which holds what it gave."""
+
+    def lasting(name: str, value: Any) -> Any:
+        return vars(made).get(name, SpentIterator()) if isinstance(value, Iterator) else value
+
+    origin, names = made._origin, itertools.chain(_positional(type(made)), itertools.repeat(""))
+    origin.arguments = tuple(map(lasting, names, origin.arguments))
+    origin.options = {name: lasting(name, value) for name, value in origin.options.items()}
+
+
 def _constructing(method: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(method)
     def construct(self: Configurable, /, *arguments: Any, **options: Any) -> None:
         method(self, *arguments, **options)
         self._settle(_keywords(type(self)), {})
+        if type(self).__init__ is construct:
+            _replace_spent(self)
 
     return construct
 
@@ -87,6 +109,7 @@ class Configurable:
     def __new__(cls, /, *arguments: Any, **options: Any) -> Self:
         def kept(value: Any) -> Any:
             # Scripts often go on appending to a list that they passed.
+            value = list(value) if isinstance(value, ValuesView) else value
             return value.copy() if type(value) in (list, dict) else value
 
         self = super().__new__(cls)
@@ -114,7 +137,7 @@ class Configurable:
     def _config(self) -> Config:
         """The constructor's arguments by name, as live objects."""
         arguments, leading = self._origin.arguments, _leading(type(self)).values()
-        names = [each.name for each in leading if each.kind is each.POSITIONAL_OR_KEYWORD]
+        names = _positional(type(self))
         config: Config = {}
         if len(arguments) > len(names) or any(x.kind is x.POSITIONAL_ONLY for x in leading):
             config[UNNAMED] = list(arguments)
@@ -126,9 +149,7 @@ class Configurable:
         config |= {
             k: v for k, v in (self._origin.options | self._changes()).items() if k not in taken
         }
-        # A generator is spent by now, but an attribute of its name may hold what it gave.
-        spent = [name for name, value in config.items() if isinstance(value, Iterator)]
-        return config | {name: vars(self)[name] for name in spent if name in vars(self)}
+        return config
 
     def get_config(self) -> Config:
         """The arguments from which `from_config` makes a like object, with new weights.
