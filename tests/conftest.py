@@ -43,6 +43,20 @@ def pytest_make_collect_report():
     return fail_if_skipped_in_ci((yield))
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """The shared tables include 64-bit cases, which some adapters cannot run."""
+    from briskfit.backends import describe_device
+    from briskfit.errors import DeviceError
+
+    try:
+        return (yield)
+    except DeviceError as error:
+        if "computes in" in str(error) and not describe_device("webgpu").float64:
+            pytest.skip(str(error))
+        raise
+
+
 @pytest.fixture(scope="session")
 def need():
     """`need("torch")` imports an optional module, or skips the test."""

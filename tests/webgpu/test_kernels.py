@@ -9,6 +9,7 @@ from briskfit.backends.webgpu.jobs import Repeat, dispatches_in
 from briskfit.backends.webgpu.schedules import Scattered, Strided, Tiled
 from briskfit.graph import primitives
 from briskfit.graph.integers import symbol
+from briskfit.graph.nodes import Op
 from briskfit.graph.tracer import trace
 from compiler.harness import Graph, assert_same, evaluated, reverse_derivative
 from cpu.steps import Step, dense, draw, recurrent, squared_error
@@ -102,6 +103,15 @@ def test_a_hint_never_limits_what_is_right(gpu):
         assert_array_equal(executable.call(x)[0], x.sum(0))
 
 
+def test_a_loop_that_outgrows_its_hint_is_not_cut_short(gpu):
+    def total(x):
+        return trace(primitives.scatter_add(x.node, x.astype(np.int32).node, 2))
+
+    executable = gpu.compile(Graph(total, normal(1), rows=1).program(hints={"rows": 9000}))
+    for rows in (100, 70_000):
+        assert executable.call(np.ones(rows, np.float32))[0].tolist() == [0, rows]
+
+
 def test_sums_have_the_same_bits_every_time(gpu):
     x = normal(100_000, 5)
     results = {run(gpu, lambda x: (x.T @ x) * x.sum(), x)[0][0].tobytes() for _ in range(4)}
@@ -167,6 +177,14 @@ def test_a_loss_that_couples_the_rows_of_a_batch(gpu):
 def test_a_wide_step_mixes_tiles_with_chains_of_rows(gpu):
     step = Step(dense(300, 20), (310,), 100, np.float32)
     step.check(gpu, *step.data([100, 33]))
+
+
+def test_a_driver_cannot_undo_the_rounding_inside_a_function(gpu):
+    # In a shader of several jobs, lavapipe would see through a seal made of a uniform.
+    def function(x):
+        return x.sum(0), trace(primitives.elementwise(Op.COS, primitives.constant(1, x.dtype)))
+
+    assert_allclose(run(gpu, function, normal(1, 17), rows=1)[0][1], np.cos(1), rtol=1e-6)
 
 
 def test_functions_keep_their_accuracy_where_those_of_wgsl_may_not(gpu):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from typing import Any, NamedTuple
 
 from briskfit.backends.protocol import DeviceInfo
@@ -49,11 +50,16 @@ def limits_of(adapter: Any) -> Limits:
     )
 
 
+#: The process that first asked for adapters. A driver's threads do not survive a fork from it.
+owning_process = functools.cache(os.getpid)
+
+
 @functools.cache
 def find_adapters() -> list[Any]:
     """Hardware comes first."""
     with needs_extra("gpu", 'device="webgpu"', DeviceError):
         import wgpu
+    owning_process()
     found = [x for x in wgpu.gpu.enumerate_adapters_sync() if x.info["backend_type"] in _INTERFACES]
     if not found:
         raise DeviceError(

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from briskfit.lowering.kernels import Role
 
 #: The values of the symbols that decide how much work and memory a step takes.
 Sizes = tuple[tuple[str, int], ...]
+Found = TypeVar("Found")
 
 
 class Script(NamedTuple):
@@ -50,7 +51,9 @@ class Compiled:
         self._bound: dict[Hashable, Any] = {}
         self._remembered: dict[tuple[str, Sizes], Any] = {}
 
-    def _remember(self, name: str, sizes: Sizes, compute: Any) -> Any:
+    def _remember(
+        self, name: str, sizes: Sizes, compute: Callable[[dict[str, int]], Found]
+    ) -> Found:
         if (name, sizes) not in self._remembered:
             if len(self._remembered) > 256:
                 self._remembered.clear()

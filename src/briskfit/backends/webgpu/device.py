@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from briskfit.backends.protocol import Values
-from briskfit.backends.webgpu.adapters import Limits
+from briskfit.backends.webgpu.adapters import Limits, owning_process
 from briskfit.backends.webgpu.widths import Form
 from briskfit.errors import BriskfitError, DeviceError, LimitError
 
@@ -32,7 +32,7 @@ class Device:
     def __init__(self, adapter: Any, limits: Limits) -> None:
         import wgpu
 
-        self._wgpu, self._process = wgpu, os.getpid()
+        self._wgpu = wgpu
         self._lock = threading.RLock()
         self.name, self.limits = adapter.info["device"], limits
         #: What the driver said when the device failed for good.
@@ -55,9 +55,9 @@ class Device:
     @contextmanager
     def using(self) -> Iterator[None]:
         """Have the device to oneself, and turn the driver's errors into ours."""
-        if os.getpid() != self._process:
+        if os.getpid() != owning_process():
             raise DeviceError(
-                "A GPU cannot be used in a process forked from one that has opened it. Start "
+                "A GPU cannot be used in a process forked from one that has seen it. Start "
                 'workers with multiprocessing.get_context("spawn"), or give them device="cpu".'
             )
         with self._lock:

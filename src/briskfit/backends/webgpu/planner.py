@@ -139,7 +139,7 @@ class _Planner:
                 self._segment(self._job(Sharing.RANGES, [kernel]), count(schedule.picks), TRIPS)
             return [kernel]
         # A long sum with few results, as in a convolution's gradient, would leave the device idle.
-        starved = tiles < BUSY // 4 and self.typical(schedule.nest.terms) >= 2048 and trips >= 64
+        starved = tiles < BUSY // 4 and self.typical(schedule.nest.terms) >= 1024 and trips >= 64
         parts = max(-(-trips // TRIPS), min(2 * BUSY // tiles, trips // 32) if starved else 1)
         if parts == 1:
             return [kernel]

@@ -155,9 +155,13 @@ def choose(nest: Nest, typical: Typical, workgroups: int) -> Schedule:
         return tiled
     points, terms = max(1, typical(nest.points(kernel.variables))), typical(nest.terms)
     along_terms = _runs_along(kernel.reduction.term, kernel.reduction.variables, typical)
-    # Eight neighbouring words make a whole memory transaction. Short sums do not repay a tree.
-    lanes = max(workgroups * WORKGROUP // points, 8 * (along_terms and terms >= 64))
-    return Strided(nest, power_of_two(min(lanes, terms // 8, WORKGROUP)), along_terms)
+    # Eight neighbouring words make a whole memory transaction, be they terms or results.
+    least, most = (
+        (8 * (terms >= 64), WORKGROUP) if along_terms else (1, WORKGROUP // min(points, 8))
+    )
+    lanes = max(workgroups * WORKGROUP // points, least)
+    # Short sums do not repay a tree.
+    return Strided(nest, power_of_two(min(lanes, most, terms // 8)), along_terms)
 
 
 def reuses_factors(kernel: Kernel, typical: Typical) -> bool:
