@@ -55,8 +55,17 @@ def test_batches_stay_whole_where_rows_affect_each_other(lazy):
         model.predict(x[x[:, 0] > 0])
 
 
+def test_masked_tokens(lazy):
+    tokens = (np.abs(X) * 2).astype(int)
+    embedding = layers.Embedding(9, 2, mask_zero=True)
+    model = bf.Sequential([layers.Input((None,)), embedding, layers.GRU(3, return_sequences=True)])
+    found = model.predict(lazy(tokens, chunks=25))
+    assert found.chunks == ((25,) * 4, (4,), (3,))
+    assert_allclose(found.compute(), model.predict(tokens), atol=1e-6)
+
+
 def test_wrong_shapes_are_refused_at_once(lazy):
-    with pytest.raises(ValueError, match=r"shape \(None, 5\), got \(100, 4\)"):
+    with pytest.raises(ValueError, match=r"shape \(None, 5\), got \(1, 4\)"):
         bf.Sequential([layers.Input((5,)), layers.Dense(1)]).predict(lazy(X))
     with pytest.raises(ValueError, match="one row for each row"):
         bf.Sequential([layers.Lambda(lambda x: x.sum(0))]).predict(lazy(X))

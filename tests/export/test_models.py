@@ -137,6 +137,18 @@ CASES = {
     "volume": ((3, 4, 2, 2), lambda: [L.GlobalAveragePooling3D()]),
     "recurrent": ((5, 3), recurrent),
     "tokens": ((None,), lambda: [L.Embedding(7, 3), *recurrent()]),
+    "masked tokens": ((None,), lambda: [L.Embedding(3, 3, mask_zero=True), *recurrent()]),
+    "masked steps": (
+        (8, 2),
+        lambda: [
+            L.Lambda(lambda x: x * (x[..., :1] > 0)),
+            L.Masking(),
+            L.Conv1D(3, 3, strides=2, padding="same"),
+            L.MaxPooling1D(2, padding="same"),
+            L.LSTM(3, return_sequences=True),
+            L.GlobalAveragePooling1D(),
+        ],
+    ),
     "custom": ((None, 3), lambda: [Attention(), L.Lambda(smoothed), L.Lambda(repeated)]),
 }
 
@@ -145,13 +157,13 @@ def rows_for(model, rows, free):
     generator = np.random.default_rng(rows)
     shape = (rows, *[size or free for size in model.input_shape[1:]])
     if isinstance(model.layers[0], L.Embedding):
-        return generator.integers(7, size=shape, dtype=np.int32)
+        return generator.integers(model.layers[0].input_dim, size=shape, dtype=np.int32)
     return generator.normal(size=shape).astype(model.dtype)
 
 
 def model_of(name, dtype="float32"):
     shape, make = CASES[name]
-    inputs = L.Input(shape, dtype="int32" if name == "tokens" else None)
+    inputs = L.Input(shape, dtype="int32" if "tokens" in name else None)
     model = bf.Sequential([inputs, *make()], seed=0, dtype=dtype)
     generator = np.random.default_rng(0)
     # Biases start at 0 and scales at 1, where a misplaced one would not show.

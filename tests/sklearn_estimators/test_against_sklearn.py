@@ -60,7 +60,8 @@ STALLING = {"tol": 0.02, "n_iter_no_change": 2, "max_iter": 60}
 @pytest.mark.parametrize(
     ("task", "options"),
     [
-        *[(task, {"alpha": 0.5}) for task in TARGETS if task != "counts"],
+        *[(task, {"alpha": 0.5}) for task in TARGETS if task not in ("values", "counts")],
+        ("values", {"alpha": 0}),
         ("counts", {"loss": "poisson", "activation": "tanh"}),
         ("classes", {"beta_1": 0.5, "beta_2": 0.9, "epsilon": 1e-3, "shuffle": False}),
         ("classes", {"hidden_layer_sizes": [4, 3], "activation": "logistic"}),

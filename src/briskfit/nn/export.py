@@ -7,22 +7,19 @@ import numpy as np
 from briskfit.errors import ArgumentError, TraceError
 from briskfit.files import FilePath, as_path, write_atomically
 from briskfit.formats.onnx import to_onnx
-from briskfit.graph import primitives, trees
-from briskfit.graph.integers import symbol
+from briskfit.graph import integers, ragged, trees
 from briskfit.graph.nodes import DType, Node, walk
+from briskfit.graph.program import ROWS
 from briskfit.nn.forward import KEY
 from briskfit.nn.network import Network
 from briskfit.nn.objective import unique
-from briskfit.nn.programs import trace_prediction
-from briskfit.nn.symbolic import Symbolic
+from briskfit.nn.predictions import trace_prediction
+from briskfit.nn.symbolic import Symbolic, stand_in
 
 
 def _placeholder(wanted: Symbolic, width: DType) -> Node:
-    """Free axes in the same place have the same name, as they had when the model was wired."""
-    names = ["batch", *[f"axis{axis}" for axis in range(1, wanted.ndim)]]
-    shape = [symbol(name) if n is None else n for name, n in zip(names, wanted.shape, strict=True)]
     dtype = np.promote_types(wanted.dtype, width) if wanted.dtype.kind == "f" else wanted.dtype
-    return primitives.placeholder(tuple(shape), dtype)
+    return stand_in(wanted.shape, dtype).node
 
 
 def export(network: Network, path: FilePath) -> None:
@@ -33,7 +30,7 @@ def export(network: Network, path: FilePath) -> None:
         )
     width = np.dtype(network.dtype)
     inputs = [_placeholder(wanted, width) for wanted in network.inputs]
-    forward, results = trace_prediction(network, inputs)
+    forward, results, _ = trace_prediction(network, inputs)
     outputs = trees.leaves(results)
     if KEY in walk(outputs):
         raise TraceError(
@@ -48,6 +45,7 @@ def export(network: Network, path: FilePath) -> None:
     names = network.input_names
     for name in network.output_names:
         names.append(unique(name, names))
-    named = list(zip(names, inputs + outputs, strict=True))
+    batch = dict.fromkeys(integers.leaves(ROWS), integers.symbol("batch"))
+    named = list(zip(names, ragged.resize(inputs + outputs, batch), strict=True))
     sides = dict(named[: len(inputs)]), dict(named[len(inputs) :])
     write_atomically(path, to_onnx(network.name, *sides, known))

@@ -17,10 +17,12 @@ import numpy as np
 from briskfit.backends.protocol import Values
 from briskfit.errors import ShapeError
 from briskfit.extras import is_lazy
-from briskfit.graph import integers, trees
+from briskfit.graph import integers, primitives, trees
+from briskfit.graph.nodes import Node
 from briskfit.graph.program import ROWS
-from briskfit.nn import datasets, programs
-from briskfit.graph.rows import couples_rows
+from briskfit.nn import datasets
+from briskfit.nn.predictions import trace_prediction
+from briskfit.nn.sequences import Sequences
 
 if TYPE_CHECKING:
     from briskfit.nn.predictor import Predictor
@@ -28,13 +30,13 @@ if TYPE_CHECKING:
 
 def predict(model: Predictor, x: Any, batch_size: int | None) -> Any:
     """Lazy outputs, from the weights as they are now. Shapes are checked at once."""
-    if len(trees.leaves(x)) > 1:
-        _require_known_rows(list(filter(is_lazy, trees.leaves(x))), "several inputs")
-    samples = model._named_inputs(trees.map_leaves(_stand_in, x))
+    inputs = _placeholders(model, x)
     given = datasets.per_name(x, model.input_names, [model.inputs[0].ndim], "x")
     arrays = [dask.array.asanyarray(array) for array in given]
-    inputs = [programs.placeholder_like(array, ROWS) for array in samples.values()]
-    _, nesting = programs.trace_prediction(model, inputs)
+    if len(arrays) > 1:
+        _require_known_rows(arrays, "several inputs")
+        datasets.check_rows(dict(zip(inputs, arrays, strict=True)))
+    _, nesting, couples_rows = trace_prediction(model, list(inputs.values()))
     outputs = trees.leaves(nesting)
     if any(y.shape[:1] != (ROWS,) or integers.leaves(*y.shape[1:]) for y in outputs):
         raise ShapeError(
@@ -42,7 +44,7 @@ def predict(model: Predictor, x: Any, batch_size: int | None) -> Any:
             f"their shapes are {[y.shape for y in outputs]}. Pass x.compute()."
         )
     rows: Any = next(array for array in given if is_lazy(array)).chunks[0]
-    if couples_rows(outputs):
+    if couples_rows:
         # Chunks must then end where batches do.
         _require_known_rows(arrays, "layers that mix the rows of a batch")
         rows = (
@@ -69,13 +71,25 @@ def predict(model: Predictor, x: Any, batch_size: int | None) -> Any:
     return trees.refill(nesting, [_output(blocks, *entry) for entry in enumerate(empty)])
 
 
-def _stand_in(array: Any) -> Any:
-    """For a Dask array, one of its shape that takes no memory. An unknown row count becomes 1."""
-    if not is_lazy(array):
-        return array
-    if any(map(math.isnan, array.shape[1:])):
-        raise ShapeError("The shape of x's rows is unknown. Call x.compute_chunk_sizes() first.")
-    return np.broadcast_to(np.float32(0), [1 if math.isnan(size) else size for size in array.shape])
+def _placeholders(model: Predictor, x: Any) -> dict[str, Node]:
+    """For each input, by its name in errors. A blank row checks shapes, and builds the model."""
+
+    def blank(array: Any) -> Values:
+        if any(map(math.isnan, np.shape(array)[1:])):
+            raise ShapeError("The shape of x's rows is unknown. Call x.compute_chunk_sizes().")
+        return np.zeros((1, *np.shape(array)[1:]), np.float32)
+
+    try:
+        columns = model._named_inputs(trees.map_leaves(blank, x))
+    except ShapeError as error:
+        error.args = (f"For one row of a Dask array: {error}",)
+        raise
+    placeholders = {}
+    for name, column in columns.items():
+        steps = int(column.lengths[0]) if isinstance(column, Sequences) else 0
+        sizes = [steps if size is None else size for size in column.shape[1:]]
+        placeholders[name] = primitives.placeholder((ROWS, *sizes), column.dtype)
+    return placeholders
 
 
 def _require_known_rows(arrays: Sequence[Any], cause: str) -> None:

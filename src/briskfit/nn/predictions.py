@@ -9,9 +9,9 @@ import numpy as np
 
 from briskfit.backends.protocol import Values
 from briskfit.graph import integers, ragged, trees
-from briskfit.graph.nodes import Shape
+from briskfit.graph.nodes import Node, Shape
 from briskfit.graph.rows import couples_rows
-from briskfit.graph.tracer import Array, node_of
+from briskfit.graph.tracer import Array, node_of, trace
 from briskfit.nn import masks
 from briskfit.nn.datasets import Dataset
 from briskfit.nn.feeds import GROUP, Feed
@@ -21,6 +21,19 @@ from briskfit.nn.plans import Device, Plan
 
 #: What to trace, given a model and its inputs.
 Outputs = Callable[[Network, Sequence[Array]], Any]
+
+
+def _finished(forward: Pass, outputs: Any) -> tuple[Any, bool]:
+    """A node for each output, nested as they are, and whether rows affect each other."""
+    # Layers that only rearrange keep the data's type, but what comes back is float.
+    nodes = trees.map_leaves(lambda y: node_of(masks.reveal(forward, y), forward.dtype), outputs)
+    return masks.settle(forward, nodes), couples_rows(trees.leaves(nodes))
+
+
+def trace_prediction(network: Network, inputs: Sequence[Node]) -> tuple[Pass, Any, bool]:
+    """The graph of `predict`, uncompiled: its pass, its outputs, and whether rows interact."""
+    with Pass(np.dtype(network.dtype)).entered() as forward:
+        return forward, *_finished(forward, network._outputs_for(list(map(trace, inputs))))
 
 
 class Prediction(Plan):
@@ -37,13 +50,8 @@ class Prediction(Plan):
     ) -> None:
         with Pass(np.dtype(network.dtype), training).entered() as forward:
             feed = Feed(forward, data, "all")
-            # Layers that only rearrange keep the data's type, but what comes back is float.
-            outputs = trees.map_leaves(
-                lambda y: node_of(masks.reveal(forward, y), forward.dtype),
-                outputs_of(network, feed.batch),
-            )
-        self.depends_on_batches = couples_rows(trees.leaves(outputs))
-        self.nesting = masks.settle(forward, outputs)
+            outputs = outputs_of(network, feed.batch)
+            self.nesting, self.depends_on_batches = _finished(forward, outputs)
         self._ragged = frozenset(forward.lengths)
         nodes = trees.leaves(self.nesting)
         super().__init__(device, forward, feed, nodes, rows, updates=training)

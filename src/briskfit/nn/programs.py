@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from briskfit.autodiff.reverse import gradients, pull_back
 from briskfit.graph import primitives, trees
-from briskfit.graph.integers import Integer, symbol
-from briskfit.graph.nodes import Node
-from briskfit.graph.tracer import node_of, trace
+from briskfit.graph.integers import symbol
+from briskfit.graph.tracer import trace
 from briskfit.nn import masks
 from briskfit.nn.analysis import products_per_row, values_per_row
 from briskfit.nn.datasets import Dataset
@@ -34,20 +32,6 @@ def bucket(rows: int) -> int:
         if rows <= size:
             return size
     return _BUCKETS[-1]
-
-
-def placeholder_like(array: Any, rows: Integer) -> Node:
-    return primitives.placeholder((rows, *array.shape[1:]), array.dtype)
-
-
-def trace_prediction(network: Network, inputs: Sequence[Node]) -> tuple[Pass, Any]:
-    """The pass, and a node for each output, nested as the outputs are."""
-    with Pass(np.dtype(network.dtype)).entered() as forward:
-        outputs = trees.map_leaves(
-            lambda y: node_of(masks.reveal(forward, y), forward.dtype),
-            network._outputs_for(list(map(trace, inputs))),
-        )
-    return forward, masks.settle(forward, outputs)
 
 
 def _score(

@@ -14,16 +14,17 @@ from scipy import sparse
 from briskfit.autodiff.reverse import gradients
 from briskfit.backends import get_backend
 from briskfit.backends.protocol import Values
-from briskfit.graph.program import ROWS
 from briskfit.graph.tracer import trace
 from briskfit.layers import Dense, Dropout, Input, Layer
-from briskfit.models import Sequential
+from briskfit.models import Model, Sequential
 from briskfit.nn import programs
 from briskfit.nn.datasets import Dataset
+from briskfit.nn.feeds import Feed
 from briskfit.nn.forward import Pass
 from briskfit.nn.objective import Head
 from briskfit.nn.optimizers import SGD, Optimizer
 from briskfit.nn.plans import Device, Loop, Plan
+from briskfit.nn.predictions import Prediction
 from briskfit.nn.weights import Weight
 from briskfit.sklearn.maths import ACTIVATIONS, PaperAdam, PenalisedLoss
 
@@ -140,13 +141,12 @@ class Network:
 
     def _differentiation(self, data: Dataset) -> Plan:
         if data.signature not in self._plans:
-            inputs = [programs.placeholder_like(array, ROWS) for array in data.arrays]
             with Pass(self.dtype).entered() as forward:
-                x, y, *weights = map(trace, inputs)
+                feed = Feed(forward, data, "all")
+                x, y, *weights = map(trace, feed.inputs)
                 loss = self.loss(y, self._model(x), *weights).node
                 outputs = [loss, *gradients(loss, [weight.placeholder for weight in self.weights])]
-            hints = {"rows": _TYPICAL_ROWS}
-            self._plans[data.signature] = Plan(self._device, forward, inputs, outputs, hints=hints)
+            self._plans[data.signature] = Plan(self._device, forward, feed, outputs, _TYPICAL_ROWS)
         return self._plans[data.signature]
 
     def sums(self, x: Any) -> Values:
@@ -155,9 +155,8 @@ class Network:
         for piece in _pieces(x, x.shape[0]):
             rows = _dense(x[piece])
             if "sums" not in self._plans:
-                self._plans["sums"] = programs.Prediction(
-                    self._device, self._model, [rows], _TYPICAL_ROWS, False, False
-                )
+                options = (Dataset([rows], [], []), _TYPICAL_ROWS, False, Model._outputs_for)
+                self._plans["sums"] = Prediction(self._device, self._model, *options)
             results += self._plans["sums"].executable.call(rows)
         return np.concatenate(results)
 
