@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from briskfit import (
     activations,
     batching,
+    callbacks,
     initializers,
     layers,
     losses,
@@ -21,8 +22,8 @@ from briskfit.batching import BatchConfig
 from briskfit.errors import BriskfitError, DivergenceError
 from briskfit.layers import Input, Layer
 from briskfit.models import Model, Sequential
+from briskfit.models import load_model as load
 from briskfit.nn.progress import History
-from briskfit.nn.saved import load
 from briskfit.transforms import grad, jacobian, jit
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ __all__ = [
     "Trainer",
     "activations",
     "batching",
+    "callbacks",
     "curve_fit",
     "devices",
     "fit_many",

@@ -15,7 +15,7 @@ from briskfit.errors import ArgumentError, DataError, ShapeError
 from briskfit.nn import streams
 from briskfit.nn.arguments import one_of
 from briskfit.nn.datasets import Dataset
-from briskfit.nn.plans import Logs, Loop, Totals
+from briskfit.nn.plans import Hooks, Logs, Loop, Totals
 from briskfit.nn.programs import bucket
 from briskfit.nn.progress import Watcher
 from briskfit.nn.sequences import Column, Sequences
@@ -42,6 +42,7 @@ class Part(NamedTuple):
         counter: Any,
         watch: Watcher | None,
         totals: Totals,
+        hooks: Hooks | None,
     ) -> None:
         data, order = self.data, self.order
         loop.feed.check(data)
@@ -54,7 +55,7 @@ class Part(NamedTuple):
         arrays = [*data.arrays, *([] if order is None else [order]), *arguments]
         rows = data.rows if order is None else len(order)
         inner = watch if self.share is None else None
-        loop.run(arrays, rows, self.batch_size, counter, inner, lengths, totals)
+        loop.run(arrays, rows, self.batch_size, counter, inner, lengths, totals, hooks)
         if watch is not None and self.share is not None:
             watch(self.share, totals.logs)
 
@@ -67,11 +68,14 @@ def run(
     loop_for: Callable[[Part], tuple[Loop, list[Values]]],
     counter: Any,
     watch: Watcher | None,
+    hooks: Hooks | None,
 ) -> Logs:
     """The logs over all parts. `loop_for` gives a part's program and its arguments."""
     totals = Totals()
     for part in parts:
-        part.run(*loop_for(part), counter, watch, totals)
+        part.run(*loop_for(part), counter, watch, totals, hooks)
+        if hooks and hooks.stopped:
+            break
     return totals.logs()
 
 

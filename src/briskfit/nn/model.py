@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from briskfit.backends import holding
@@ -9,9 +10,10 @@ from briskfit.backends.protocol import Values
 from briskfit.errors import ArgumentTypeError
 from briskfit.nn import programs
 from briskfit.nn.arguments import reject, whole
-from briskfit.nn.epochs import config_of, in_turn, one_batch
+from briskfit.nn.callbacks.base import CallbackList
+from briskfit.nn.epochs import Part, config_of, in_turn, one_batch
 from briskfit.nn.plans import Logs
-from briskfit.nn.progress import Display, History
+from briskfit.nn.progress import Display, History, Watcher
 from briskfit.nn.seeds import key_of
 from briskfit.nn.trainable import Trainable, Validation
 
@@ -24,7 +26,15 @@ class Model(Trainable):
 
     def __init__(self, inputs: Any = None, outputs: Any = None, **options: Any) -> None:
         self._history: History | None = None
+        #: A callback sets this to end `fit`.
+        self.stop_training = False
         super().__init__(inputs, outputs, **options)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("stop_training", "extras"):  # No program depends on them.
+            object.__setattr__(self, name, value)
+        else:
+            super().__setattr__(name, value)
 
     @property
     def history(self) -> History | None:
@@ -39,6 +49,7 @@ class Model(Trainable):
         batch_size: int | None = None,
         epochs: int = 1,
         verbose: Any = "auto",
+        callbacks: Any = None,
         validation_split: float = 0.0,
         validation_shuffle: bool = False,
         validation_data: Any = None,
@@ -80,19 +91,38 @@ class Model(Trainable):
         params = {"verbose": verbose, "epochs": epochs, "steps": train.steps}
         self._history = history = History(params)
         history.batching = train.statistics
+        listed, self.stop_training = CallbackList(callbacks, self, params), False
+        logs: Logs = {}
+        listed.call("on_train_begin", {})
         with holding(*sources.arrays):
             for epoch in span:
+                listed.call("on_epoch_begin", epoch, {})
                 parts = train.parts(self._epochs)
                 self._epochs += 1
                 title = f"Epoch {epoch + 1}/{epochs}"
                 with display.stage(title) as watch:
-                    logs = self._train(parts, watch)
-                    if held is not None and (epoch + 1) % period == 0:
-                        scores = self._evaluate(held)
+                    logs = self._train(parts, watch, listed.batch_hooks("train"))
+                    skipped = held is not None and (epoch + 1) % period != 0
+                    if held is not None and not skipped:
+                        scores = self._test(held, listed)
                         logs |= {f"val_{name}": value for name, value in scores.items()}
-                history.record(epoch, logs)
                 display.line(title, logs)
+                try:
+                    listed.end_epoch(epoch, logs, skipped)
+                finally:
+                    history.record(epoch, logs)
+                if self.stop_training:
+                    break
+        listed.call("on_train_end", logs)
         return history
+
+    def _test(
+        self, parts: Iterable[Part], callbacks: CallbackList, watch: Watcher | None = None
+    ) -> Logs:
+        callbacks.call("on_test_begin", {})
+        logs = self._evaluate(parts, watch, callbacks.batch_hooks("test"))
+        callbacks.call("on_test_end", logs)
+        return logs
 
     def evaluate(
         self,
@@ -102,7 +132,7 @@ class Model(Trainable):
         verbose: Any = "auto",
         sample_weight: Any = None,
         steps: int | None = None,
-        *,
+        callbacks: Any = None,
         return_dict: bool = False,
         **options: Any,
     ) -> Any:
@@ -113,8 +143,9 @@ class Model(Trainable):
         reject("evaluate", options)
         display = Display(verbose)
         parts = self._to_evaluate(x, y, sample_weight, batch_size, steps)
+        listed = CallbackList(callbacks, self, {"verbose": verbose, "epochs": 1, "steps": steps})
         with display.stage("Evaluating") as watch:
-            logs = self._evaluate(parts, watch)
+            logs = self._test(parts, listed, watch)
         display.line(f"{parts[0].data.rows} rows" if isinstance(parts, list) else "Batches", logs)
         return _results(logs, return_dict)
 

@@ -6,16 +6,18 @@ import functools
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from briskfit import limits
 from briskfit.backends.protocol import Backend, Queued, Values
 from briskfit.errors import DivergenceError
 from briskfit.graph import primitives
 from briskfit.graph.integers import static
-from briskfit.graph.nodes import Node, Op, replace
+from briskfit.graph.nodes import Node, Op, replace, walk
 from briskfit.graph.program import Program
+from briskfit.nn import interrupts
 from briskfit.nn.feeds import Feed
 from briskfit.nn.forward import KEY, Pass
 from briskfit.nn.metrics.base import as_result
@@ -68,6 +70,10 @@ class Plan:
             hints=feed.hints(rows),
             **options,
         )
+        remedy = "Use fewer layers, or ops.scan for a loop."
+        limits.check_count("operations", len(list(walk(roots))), limits.OPERATIONS, remedy)
+        sizes = [math.prod(w.shape) * w.dtype.itemsize for w in forward.weights.values()]
+        limits.check_memory("The weights, with any slots of their optimizer,", sum(sizes))
         state = [weight.tensor(device.backend) for weight in forward.weights.values()]
         self.executable = device.backend.compile(self.program, state, device.threads)
         #: Whether the data is all that it takes.
@@ -86,6 +92,11 @@ class Plan:
         if self._is_random:
             values.append(np.array(key, KEY.dtype))
         return values
+
+    def refreshed(self, arrays: Sequence[Values]) -> Sequence[Values]:
+        """A call's arrays with today's arguments at their end, if the graph is still the same."""
+        fresh = self.arguments(int(arrays[-1]) if self._is_random else 0)
+        return [*arrays[: -len(fresh)], *fresh] if fresh else arrays
 
 
 class Totals:
@@ -123,6 +134,17 @@ class Counter:
     iterations = 0
 
 
+class Hooks(Protocol):
+    """Python code that runs around every step, and may end the pass."""
+
+    @property
+    def stopped(self) -> bool: ...
+
+    def begin(self) -> None: ...
+
+    def end(self, logs: Logs) -> None: ...
+
+
 class Loop(Plan):
     """A plan whose program is one step over the rows from `start`, with reports as outputs."""
 
@@ -157,12 +179,13 @@ class Loop(Plan):
         watch: Callable[[float, Callable[[], Logs]], None] | None = None,
         lengths: Mapping[str, Values] | None = None,
         totals: Totals | None = None,
+        hooks: Hooks | None = None,
     ) -> Logs:
         """Pass once over `rows` rows. `watch` is told the share that is done, between slices.
 
         `lengths` has, for each time symbol, the length that each row in turn must be padded to.
         """
-        batch_size = min(self.own_batch or batch_size, rows)
+        batch_size = min(batch_size if hooks else self.own_batch or batch_size, rows)
         totals, done = totals or Totals(), 0
 
         def handed_over(first: int, steps: int) -> None:
@@ -173,6 +196,9 @@ class Loop(Plan):
         while done < rows:
             count = min(max(1, int(self._rows_per_slice / batch_size)), self._most_steps)
             count = self._most_steps if self._queue else count
+            if hooks:
+                hooks.begin()
+                count, arrays = 1, self.refreshed(arrays)
             starts = np.arange(done, min(rows, done + count * batch_size), batch_size)
             sizes, first = np.minimum(rows - starts, batch_size), counter.iterations
             steps = {"start": starts, "rows": sizes, "step": np.arange(first, first + len(starts))}
@@ -183,9 +209,10 @@ class Loop(Plan):
                 progress = functools.partial(handed_over, first)
                 outputs, diverged = self._queue.run_queued(arrays, steps, progress)
             else:
-                # Ctrl-C is noticed only once the run is over, so the steps are counted before it.
-                counter.iterations += len(starts)
-                outputs, diverged = self.executable.run(arrays, steps)
+                # The first slice is one step, and mostly compiling, which may be interrupted.
+                with interrupts.postponed(self.program.guarded and self._rows_per_slice > 0):
+                    outputs, diverged = self.executable.run(arrays, steps)
+                    counter.iterations = first + len(outputs[0])
             elapsed = time.perf_counter() - began
             if diverged:
                 counter.iterations = first + len(outputs[0])
@@ -195,8 +222,12 @@ class Loop(Plan):
                 self._rows_per_slice = taken * _SLICE_TIME / max(elapsed, 1e-6)
             done += taken
             totals.add(self.reports, outputs, sizes)
+            if hooks:
+                hooks.end(totals.logs())
             if watch is not None:
                 watch(done / rows, totals.logs)
+            if hooks and hooks.stopped:
+                break
         return totals.logs()
 
 

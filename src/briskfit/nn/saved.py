@@ -68,6 +68,7 @@ class Saved(Supervised):
                 "epochs": self._epochs,
                 "calls": self._random_calls,
             },
+            "shape_from_data": self._guessed_shapes,
             "columns": self._plain_columns(),
             "extras": self._extras,
         }
@@ -113,6 +114,7 @@ class Saved(Supervised):
             whole(key, document["progress"][key], 0) for key in ("seed", "epochs", "calls")
         )
         self._columns = {key: list(names) for key, names in document["columns"].items()}
+        self._guessed_shapes = document["shape_from_data"] is True
         self._extras = {**document["extras"]}
 
     def _resume(self, training: Config) -> None:

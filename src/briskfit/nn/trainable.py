@@ -14,7 +14,7 @@ from briskfit.nn import classes, epochs, programs, streams
 from briskfit.nn.arguments import real, whole
 from briskfit.nn.datasets import Dataset
 from briskfit.nn.epochs import Part, Sampled, Streamed
-from briskfit.nn.plans import Counter, Logs, Loop
+from briskfit.nn.plans import Counter, Hooks, Logs, Loop
 from briskfit.nn.progress import Watcher
 from briskfit.nn.saved import Saved
 from briskfit.nn.seeds import key_of
@@ -48,7 +48,9 @@ class Sources(NamedTuple):
 class Trainable(Saved):
     """The part of a model that runs over data."""
 
-    def _train(self, parts: Iterable[Part], watch: Watcher | None = None) -> Logs:
+    def _train(
+        self, parts: Iterable[Part], watch: Watcher | None = None, hooks: Hooks | None = None
+    ) -> Logs:
         optimizer = self.optimizer
 
         def loop_for(part: Part) -> tuple[Loop, list[Values]]:
@@ -59,9 +61,11 @@ class Trainable(Saved):
                 key_of(self._random_seed),
             )
 
-        return epochs.run(parts, loop_for, optimizer, watch)
+        return epochs.run(parts, loop_for, optimizer, watch, hooks)
 
-    def _evaluate(self, parts: Iterable[Part], watch: Watcher | None = None) -> Logs:
+    def _evaluate(
+        self, parts: Iterable[Part], watch: Watcher | None = None, hooks: Hooks | None = None
+    ) -> Logs:
         def loop_for(part: Part) -> tuple[Loop, list[Values]]:
             data, rows = part.data, part.typical
             return self._plan(
@@ -70,7 +74,7 @@ class Trainable(Saved):
                 key_of(self._random_seed),
             )
 
-        return epochs.run(parts, loop_for, Counter(), watch)
+        return epochs.run(parts, loop_for, Counter(), watch, hooks)
 
     def _sources(
         self,
