@@ -21,7 +21,7 @@ from briskfit.errors import BriskfitError
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    names = ", ".join([*workloads.ROWS, "fitting (with options of its own)"])
+    names = ", ".join([*workloads.ROWS, "fitting and scaling (with options of their own)"])
     add("rows", nargs="*", help=f"{names}, or a random model's name (default: dense)")
     add("--peers", help=f"none, or some of {','.join(PEERS)} (default: all that are installed)")
     add("--rounds", type=int, default=5, help="turns for each contender (default: 5)")
@@ -72,6 +72,10 @@ def main() -> int:
         from benchmarks import fitting
 
         return fitting.main(sys.argv[2:])
+    if sys.argv[1:2] == ["scaling"]:
+        from benchmarks import scaling
+
+        return scaling.main(sys.argv[2:])
     options = parse_options()
     # Frozen workers cannot notice that this process has gone, so it must leave in good order.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))

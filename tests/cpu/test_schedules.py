@@ -1,16 +1,12 @@
 """Whatever the planner chooses, the results are the evaluator's, and memory is respected."""
 
-import ctypes
-import mmap
-import sys
-
 import numpy as np
 import pytest
 
 from briskfit import jit
 from briskfit.autodiff.reverse import gradients
 from briskfit.backends import get_backend
-from briskfit.backends.cpu import CpuBackend, executable, layouts, tensors
+from briskfit.backends.cpu import CpuBackend
 from briskfit.backends.cpu.planner import make_plan
 from briskfit.backends.cpu.target import host
 from briskfit.graph import primitives
@@ -19,47 +15,12 @@ from briskfit.graph.program import ROWS, Program
 from briskfit.graph.tracer import trace
 from briskfit.lowering import lower
 from briskfit.lowering.kernels import Loop, Role, describe
+from cpu.fences import install_fences
 from cpu.steps import Step, dense, draw, recurrent, runnable_targets, squared_error
 
 
-def fenced(size, slack=0, alignment=1, at_end=True):
-    """Bytes that touch a page which cannot be read or written, on one side or the other."""
-    page = mmap.PAGESIZE
-    pages = -(-(size + slack + alignment) // page)
-    memory = np.frombuffer(mmap.mmap(-1, (pages + 2) * page), np.uint8)
-    for edge in (0, (pages + 1) * page):
-        address = ctypes.c_void_p(memory.ctypes.data + edge)
-        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0) == 0
-    start = ((pages + 1) * page - size - slack) // alignment * alignment if at_end else page
-    # All ones is a NaN, which shows up any use of memory that was never written.
-    memory[start : start + size + slack] = 255
-    return memory[start : start + size]
-
-
-@pytest.fixture
-def fence(monkeypatch):
-    """Fences arenas and tensors, and returns a function that fences a copy of an array."""
-    if sys.platform == "win32":
-        pytest.skip("needs mprotect")
-
-    def install(at_end):
-        def allocate(size):
-            return fenced(size, layouts.SLACK, layouts.ALIGNMENT, at_end)
-
-        def copy(array):
-            result = fenced(array.nbytes, at_end=at_end).view(array.dtype).reshape(array.shape)
-            result[...] = array
-            return result
-
-        monkeypatch.setattr(tensors, "allocate", allocate)
-        monkeypatch.setattr(executable, "allocate", allocate)
-        return copy
-
-    return install
-
-
 @pytest.mark.parametrize("seed", range(40))
-def test_random_steps_stay_inside_their_buffers_on_every_vector_width(seed, fence):
+def test_random_steps_stay_inside_their_buffers_on_every_vector_width(seed, monkeypatch):
     choose = np.random.default_rng([seed, 1]).choice
     targets = list(runnable_targets(cores=int(choose([2, 2, 8]))).values())
     hint = int(choose([1, 3, 8, 16, 20, 32, 50, 128, 300, 1100]))
@@ -68,7 +29,9 @@ def test_random_steps_stay_inside_their_buffers_on_every_vector_width(seed, fenc
     inputs, steps = step.data([min(hint, 130), 1, 37, min(2 * hint + 1, 140)])
     for at_end in (True, False):
         step.check(
-            CpuBackend(targets[seed % len(targets)]), list(map(fence(at_end), inputs)), steps
+            CpuBackend(targets[seed % len(targets)]),
+            list(map(install_fences(monkeypatch, at_end), inputs)),
+            steps,
         )
 
 
