@@ -14,10 +14,11 @@ from briskfit.graph.nodes import FLOAT64
 from briskfit.graph.tracer import Array
 from briskfit.nn import initializers, regularizers
 from briskfit.nn.arguments import one_of, positive, real, reject
-from briskfit.nn.arrays import as_array, chunks
+from briskfit.nn.arrays import chunks
 from briskfit.nn.datasets import check_numbers
 from briskfit.nn.forward import active
 from briskfit.nn.layers.base import Layer
+from briskfit.nn.sequences import Sequences, as_column
 from briskfit.nn.symbolic import OpenShape, open_shape
 
 Axes = int | Sequence[int] | None
@@ -104,7 +105,9 @@ class Normalization(_AlongAxes):
         reject("adapt", options)
         if self._given:
             raise StateError(f"{self.name} was given its mean and variance, so it cannot adapt.")
-        array = as_array(data, "data")
+        array = as_column(data, "data", None, -1 if self.channel_axis == 1 else 1)
+        if isinstance(array, Sequences):  # Each step is taken as a row of length 1.
+            array = np.expand_dims(array.values, array.axis)
         if not array.ndim or not array.size:
             raise DataError("data has no rows to adapt to.")
         if array.ndim == 1 and (self._rank == 2 if self.built else self.axis is not None):

@@ -8,8 +8,8 @@ import numpy as np
 
 from briskfit import ops
 from briskfit.errors import ArgumentError, ShapeError
-from briskfit.graph import trees
-from briskfit.graph.tracer import Array, node_of, trace
+from briskfit.graph import primitives, trees
+from briskfit.graph.tracer import Array, as_extent, node_of, trace
 from briskfit.nn import activations, initializers, regularizers
 from briskfit.nn.arguments import real, whole
 from briskfit.nn.layers.noise import Random
@@ -112,12 +112,12 @@ class Recurrent(Random):
         """The next states, of which the first is the output. `fed_back` is that after dropout."""
         raise NotImplementedError
 
-    def _first_states(self, inputs: Array, given: Any) -> tuple[Array, ...]:
-        shape = (inputs.shape[0], self.units)
+    def _first_states(self, rows: Any, dtype: Any, given: Any) -> tuple[Array, ...]:
+        shape = (as_extent(rows), self.units)
         if given is None:
-            return (np.zeros_like(inputs, shape=shape),) * self._states
-        states = tuple(trace(node_of(state, inputs.dtype)) for state in trees.leaves(given))
-        if [state.shape for state in states] != [shape] * self._states:
+            return (trace(primitives.full(shape, 0, dtype)),) * self._states
+        states = tuple(trace(node_of(state, dtype)) for state in trees.leaves(given))
+        if [state.node.shape for state in states] != [shape] * self._states:
             raise ShapeError(
                 f"initial_state of {self.name} must be {self._states} array(s) of shape "
                 f"(batch, {self.units}), got shapes {[open_shape(state) for state in states]}."
@@ -140,7 +140,6 @@ class Recurrent(Random):
                 f"{self.name} was built for {self.kernel.shape[0]} features on the last axis, "
                 f"got shape {open_shape(inputs)}."
             )
-        first = self._first_states(inputs, initial_state)
         scale = np.ones((), inputs.dtype)
         if training:
             inputs = self._dropped(inputs, self.dropout, (rows, 1, features))
@@ -152,6 +151,7 @@ class Recurrent(Random):
 
         # One product for all steps is faster than one in each.
         projected = self.project(np.swapaxes(inputs, 0, 1))
+        first = self._first_states(rows, projected.dtype, initial_state)
         last, outputs = ops.scan(advance, first, projected, reverse=self.go_backwards)
         if outputs is None:
             outputs = last[0]
