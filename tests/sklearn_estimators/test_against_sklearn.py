@@ -8,6 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
+from benchmarks import contenders, workloads
+
 pytestmark = pytest.mark.filterwarnings("ignore:Stochastic Optimizer", "ignore:lbfgs failed")
 
 _random = np.random.default_rng(0)
@@ -124,3 +126,16 @@ def test_parameters_have_the_same_order_and_defaults(name, ours, theirs):
         for m in (ours, theirs)
     )
     assert found[: len(expected)] == expected
+
+
+def test_the_benchmark_races_equal_models(need):
+    (workload,) = workloads.named("mlp-tabular-64")
+    x, y = workload.data(workload.batch)
+    # Loading the contender turns scikit-learn's checks off, which must not outlast this test.
+    with need("sklearn").config_context():
+        found, expected = (
+            contenders.load(library).Runner(workload, variant, x, y).predictor(x)()
+            for library, variant in (("briskfit", ""), ("sklearn", "1 thread"))
+        )
+    assert found.dtype == np.float64
+    assert_allclose(found, expected, atol=1e-9)
