@@ -8,13 +8,14 @@ from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
+from briskfit.backends.checks import check_inputs, check_state, step_table
 from briskfit.backends.cpu import cache, pool
 from briskfit.backends.cpu.frames import Frame, Slot, Striding, stride_name
 from briskfit.backends.cpu.target import Target
 from briskfit.backends.cpu.tensors import Tensor, allocate
 from briskfit.backends.cpu.tuner import Tuner
 from briskfit.backends.protocol import Run, Values
-from briskfit.errors import ArgumentError, ArgumentTypeError, ShapeError
+from briskfit.errors import ArgumentError
 from briskfit.graph import integers, primitives
 from briskfit.graph.program import Program
 
@@ -50,13 +51,9 @@ class _Call:
 
     def __init__(self, executable: Executable, inputs: Sequence[Values]) -> None:
         program = executable.program
-        symbols = program.bind([array.shape for array in inputs])
+        symbols = check_inputs(program, inputs)
         striding = {}
-        for position, (array, node) in enumerate(zip(inputs, program.inputs, strict=True)):
-            if not isinstance(array, np.ndarray) or array.dtype != node.dtype:
-                raise ArgumentTypeError(
-                    f"Input {position} must be a {node.dtype} array, got {array!r}."
-                )
+        for position, array in enumerate(inputs):
             if not array.flags.c_contiguous:
                 strides = [stride // array.itemsize for stride in array.strides]
                 striding[position] = tuple(i for i, stride in enumerate(strides) if stride == 1)
@@ -125,13 +122,7 @@ class Executable:
     def __init__(
         self, program: Program, state: Sequence[Tensor], target: Target, threads: int
     ) -> None:
-        forms = [(tensor.shape, tensor.dtype) for tensor in state]
-        if forms != [(node.shape, node.dtype) for node in program.state]:
-            raise ShapeError(
-                f"The program's state is {list(program.state)}, but got tensors {forms}."
-            )
-        if len(set(state)) != len(state):
-            raise ArgumentError("A tensor may stand for only one part of a program's state.")
+        check_state(program, state)
         self.program, self.state, self.target, self.threads = program, list(state), target, threads
         self._tables = tuple(map(primitives.value_of, program.tables))
         self._codes: dict[str, _Code] = {}
@@ -172,11 +163,7 @@ class Executable:
 
     def run(self, inputs: Sequence[Values], steps: Mapping[str, Values]) -> Run:
         inputs = list(map(_readable, inputs))
-        table = np.array([steps[name] for name in self.program.stepped], np.int64).T.copy()
-        if table.ndim != 2 or table.min(initial=0) < 0:
-            raise ArgumentError(
-                "A run needs, for each stepped symbol, an array of integers from 0."
-            )
+        table = step_table(self.program, steps)
         key = ("run", *[(array.shape, array.strides, array.dtype) for array in inputs])
         call = self._calls.pop(key, None) or self._new_call(inputs)
         call.prepare(len(table), table.ctypes.data)
