@@ -25,7 +25,7 @@ _LATENCY = 4
 #: Cycles an element, to move it by a gather or scatter instruction.
 _SCATTERED = 2.5
 #: For operands of up to so many bytes, the cycles that it takes to bring in a cache line.
-_LINE_CYCLES = ((24_000, 0.0), (530_000, 2.0), (math.inf, 5.0))
+_LINE_CYCLES = ((24_000, 0.0), (530_000, 1.3), (math.inf, 5.0))
 #: More addresses than this, at distances unknown when compiling, would not fit the registers.
 _MOST_POINTERS = 8
 
@@ -155,7 +155,7 @@ class Tiler:
         }
 
         def moving(place: Access) -> float:
-            return {None: _SCATTERED * lanes, 0: 0.5}.get(strides[place], 1.0)
+            return {None: _SCATTERED * lanes, 0: 0.6}.get(strides[place], 1.0)
 
         after = loads_in(kernel.epilogue) + [store.target for store in kernel.stores]
         # Plain loads and stores hide behind arithmetic, but a gather takes the same units.
