@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import functools
+import importlib
 import json
 import signal
 import sys
@@ -17,11 +18,14 @@ from benchmarks.race import Race
 from briskfit.backends import describe_device
 from briskfit.errors import BriskfitError
 
+#: Modules that are commands of their own.
+_OWN_OPTIONS = ("batching", "fitting", "scaling")
+
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    names = ", ".join([*workloads.ROWS, "fitting and scaling (with options of their own)"])
+    names = ", ".join([*workloads.ROWS, *[f"{x} (with options of its own)" for x in _OWN_OPTIONS]])
     add("rows", nargs="*", help=f"{names}, or a random model's name (default: dense)")
     add("--peers", help=f"none, or some of {','.join(PEERS)} (default: all that are installed)")
     add("--rounds", type=int, default=5, help="turns for each contender (default: 5)")
@@ -68,14 +72,8 @@ def parse_options() -> argparse.Namespace:
 
 
 def main() -> int:
-    if sys.argv[1:2] == ["fitting"]:
-        from benchmarks import fitting
-
-        return fitting.main(sys.argv[2:])
-    if sys.argv[1:2] == ["scaling"]:
-        from benchmarks import scaling
-
-        return scaling.main(sys.argv[2:])
+    if sys.argv[1:2] and sys.argv[1] in _OWN_OPTIONS:
+        return importlib.import_module(f"benchmarks.{sys.argv[1]}").main(sys.argv[2:])
     options = parse_options()
     # Frozen workers cannot notice that this process has gone, so it must leave in good order.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))

@@ -64,6 +64,20 @@ class Flatten:
 
 
 @dataclass(frozen=True)
+class Recurrent:
+    """Keras's GRU or LSTM over (time, features). It gives its last output."""
+
+    kind: Literal["GRU", "LSTM"]
+    units: int
+    activation: str = "linear"
+
+    @property
+    def width(self) -> int:
+        """Of all the gates together."""
+        return self.units * (3 if self.kind == "GRU" else 4)
+
+
+@dataclass(frozen=True)
 class Residual:
     """x + layers(x)."""
 
@@ -71,12 +85,12 @@ class Residual:
     activation: str = "linear"
 
 
-Layer: TypeAlias = Dense | Conv | Pool | BatchNorm | Flatten | Residual
+Layer: TypeAlias = Dense | Conv | Pool | BatchNorm | Flatten | Recurrent | Residual
 
 
 def output_shape(layer: Layer, shape: Shape) -> Shape:
     match layer:
-        case Dense():
+        case Dense() | Recurrent():
             return (layer.units,)
         case Conv():
             padded = [n + sum(pad) for n, pad in zip(shape, layer.pads(shape), strict=False)]
@@ -109,6 +123,15 @@ def _kernel_shape(layer: Dense | Conv, shape: Shape) -> Shape:
     return (*[layer.size] * (len(shape) - 1), shape[-1], layer.filters or 1)
 
 
+def _products(layer: Layer, shape: Shape) -> list[int]:
+    """The multiplications with each of the layer's kernels, for one sample."""
+    if isinstance(layer, Recurrent):
+        return [shape[0] * depth * layer.width for depth in (shape[1], layer.units)]
+    if isinstance(layer, Dense | Conv):
+        return [math.prod(_kernel_shape(layer, shape) + output_shape(layer, shape)[:-1])]
+    return []
+
+
 @dataclass(frozen=True)
 class Workload:
     """Training runs on logits, in float32, shuffled. Prediction takes `batch` rows a call."""
@@ -139,13 +162,14 @@ class Workload:
         return output_shape(*self.steps[-1])[0]
 
     @property
+    def is_recurrent(self) -> bool:
+        return isinstance(self.layers[0], Recurrent)
+
+    @property
     def flops(self) -> int:
-        """For one sample, counting only the products of dense and convolution layers."""
-        costs = [
-            2 * math.prod(_kernel_shape(layer, shape)) * math.prod(output_shape(layer, shape)[:-1])
-            for layer, shape in _flattened(self.layers, self.input_shape)
-            if isinstance(layer, Dense | Conv)
-        ]
+        """For one sample, counting only the products with weights."""
+        layers = _flattened(self.layers, self.input_shape)
+        costs = [2 * count for layer, shape in layers for count in _products(layer, shape)]
         # The backward pass has two products for each, but the data needs no gradient.
         return sum(costs) if self.task == "predict" else 3 * sum(costs) - costs[0]
 
@@ -168,6 +192,11 @@ class Workload:
                 flattened = shape
             elif isinstance(layer, BatchNorm):
                 weights += [generator.uniform(x - 0.1, x + 0.1, shape[-1]) for x in (1, 0, 0, 1)]
+            elif isinstance(layer, Recurrent):
+                depths = (shape[1], layer.units)
+                weights += [generator.normal(0, n**-0.5, (n, layer.width)) for n in depths]
+                rows = (2,) if layer.kind == "GRU" else ()
+                weights.append(generator.normal(0, 0.05, (*rows, layer.width)))
             elif isinstance(layer, Dense | Conv):
                 sizes, width = _kernel_shape(layer, shape), output_shape(layer, shape)[-1]
                 kernel = generator.normal(0, (width / math.prod(sizes)) ** 0.5, sizes)
@@ -182,7 +211,8 @@ class Workload:
         generator = np.random.default_rng(1)
         x = generator.random((rows, *self.input_shape), np.float32)
         x -= 0.5
-        cues = x.reshape(rows, -1)[:, :8]
+        # What a recurrent layer read last is what it can learn from soonest.
+        cues = (x[:, -1] if self.is_recurrent else x.reshape(rows, -1))[:, :8]
         scores = cues @ generator.normal(size=(cues.shape[1], self.outputs))
         scores += generator.normal(0, 0.5, scores.shape)
         if self.loss == "sparse_categorical_crossentropy":
@@ -206,6 +236,8 @@ def _abbreviate(layer: Layer) -> str:
             text += f"/{layer.stride}" * (layer.stride > 1) + "s" * (layer.padding == "same")
         case Pool():
             text = f"{layer.kind}{layer.size}" if layer.size else f"global-{layer.kind}"
+        case Recurrent():
+            text = f"{layer.kind}{layer.units}"
         case Residual():
             text = f"+[{' '.join(map(_abbreviate, layer.layers))}]"
         case _:

@@ -79,7 +79,7 @@ class Race(contextlib.ExitStack):
         timers = [
             (entry, functools.partial(worker, "rate", entry.variant)) for entry, worker in lanes
         ]
-        _take_turns(timers, self.rounds, speed=lambda figure: figure)
+        take_turns(timers, self.rounds, speed=lambda figure: figure)
 
     def _in_new_processes(self, workload: Workload, entries: list[Entry]) -> None:
         warm, kept = workload.task == "warm start", self._empty_cache()
@@ -99,10 +99,10 @@ class Race(contextlib.ExitStack):
                 measure(entry)
         rounds = 1 if workload.task == "memory" else min(self.rounds, 3)
         timers = [(entry, functools.partial(measure, entry)) for entry in entries]
-        _take_turns(timers, rounds, speed=lambda figure: 1 / figure)
+        take_turns(timers, rounds, speed=lambda figure: 1 / figure)
 
 
-def _take_turns(
+def take_turns(
     timers: Sequence[tuple[Entry, Callable[[], float]]],
     rounds: int,
     speed: Callable[[float], float],

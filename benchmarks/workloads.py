@@ -14,6 +14,7 @@ from benchmarks.description import (
     Flatten,
     Layer,
     Pool,
+    Recurrent,
     Residual,
     Shape,
     Workload,
@@ -65,6 +66,10 @@ GROUPS = {
         Workload(
             "conv3d", (16, 16, 16, 1), _convolutions((8, 3), (16, 3)) + _dense(4), 16, target=5
         ),
+    ],
+    "recurrent": [
+        Workload(kind.lower(), (32, 12), (Recurrent(kind, 64), Dense(9)), 32, target=target)
+        for kind, target in (("GRU", 3), ("LSTM", 2))
     ],
     "predict": [_predicting(model, rows) for model in (TINY, MNIST, LENET) for rows in (1, 4096)],
     "start": [

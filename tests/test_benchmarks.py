@@ -9,7 +9,16 @@ import pytest
 from numpy.testing import assert_allclose
 
 from benchmarks import contenders, report, workloads
-from benchmarks.description import BatchNorm, Conv, Dense, Flatten, Pool, Residual, Workload
+from benchmarks.description import (
+    BatchNorm,
+    Conv,
+    Dense,
+    Flatten,
+    Pool,
+    Recurrent,
+    Residual,
+    Workload,
+)
 from benchmarks.race import Entry
 
 BLOCKS = (
@@ -30,6 +39,8 @@ MODELS = [
         "sgd",
     ),
     Workload("3d", (8, 7, 9, 2), (*BLOCKS, Pool("average", None), Dense(3)), 6, "mae", "sgd"),
+    Workload("gru", (5, 3), (Recurrent("GRU", 4), Dense(2)), 6, "mse", "sgd"),
+    Workload("lstm", (5, 3), (Recurrent("LSTM", 4), Dense(2)), 6, "mse", "sgd"),
     Workload("adam", (5,), (Dense(7, "silu"), Dense(3)), 6),
     Workload(
         "adamw", (5,), (Dense(7, "leaky_relu"), Dense(3)), 6, "categorical_crossentropy", "adamw"
@@ -51,8 +62,16 @@ def outputs(library, workload):
         yield before, np.reshape(runner.predictor(x)(), before.shape) - before
 
 
-@pytest.mark.parametrize("workload", MODELS, ids=lambda workload: workload.name)
-@pytest.mark.parametrize("peer", ["torch", "jax", "keras", "onnxruntime"])
+@pytest.mark.parametrize(
+    ("peer", "workload"),
+    [
+        pytest.param(peer, workload, id=f"{peer}-{workload.name}")
+        for peer in ("torch", "jax", "keras", "onnxruntime")
+        for workload in MODELS
+        # The recurrent rows only train.
+        if not (peer == "onnxruntime" and workload.is_recurrent)
+    ],
+)
 def test_peers_compute_and_learn_what_briskfit_does(peer, workload, need):
     for module in contenders.PEERS[peer]:
         need(module)

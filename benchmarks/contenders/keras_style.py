@@ -12,6 +12,7 @@ from benchmarks.description import (
     Dense,
     Layer,
     Pool,
+    Recurrent,
     Residual,
     Shape,
     Values,
@@ -73,6 +74,8 @@ class KerasStyleRunner:
             case Pool():
                 name = f"{'' if layer.size else 'Global'}{layer.kind.title()}Pooling{rank}D"
                 x = getattr(layers, name)(*[layer.size] * bool(layer.size))(x)
+            case Recurrent():
+                x = getattr(layers, layer.kind)(layer.units)(x)
             case BatchNorm():
                 x = layers.BatchNormalization()(x)
             case Residual():

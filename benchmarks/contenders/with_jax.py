@@ -19,6 +19,7 @@ from benchmarks.description import (
     Dense,
     Layer,
     Pool,
+    Recurrent,
     Residual,
     Shape,
     Values,
@@ -50,6 +51,8 @@ def variants(workload: Workload) -> list[str]:
         return []
     if workload.task == "predict":
         return ["jit"]
+    if workload.is_recurrent:
+        return ["step", "scan", "scan, unrolled"]
     # XLA runs convolutions inside a loop many times slower, so the scan would only waste minutes.
     if len(workload.input_shape) > 1:
         return ["step", "scan"] if workload.on_gpu else ["step"]
@@ -61,9 +64,12 @@ def variants(workload: Workload) -> list[str]:
 class _Pass:
     """One forward pass. It takes its weights in order, and collects the new moving moments."""
 
-    def __init__(self, parameters: Sequence[Any], moments: Sequence[Any], training: bool) -> None:
+    def __init__(
+        self, parameters: Sequence[Any], moments: Sequence[Any], training: bool, unroll: int = 1
+    ) -> None:
         self.parameters, self.moments, self.training = iter(parameters), iter(moments), training
         self.new_moments: list[Any] = []
+        self.unroll = unroll
 
     def run(self, layers: Sequence[Layer], x: Any) -> Any:
         for layer in layers:
@@ -81,11 +87,32 @@ class _Pass:
                 return (jnp.max if layer.kind == "max" else jnp.mean)(x, range(1, len(shape)))
             case Pool(size=int(size)):
                 return _pool(layer.kind, size, x)
+            case Recurrent():
+                return self._recur(layer, x)
             case BatchNorm():
                 return self._normalise(x)
             case Residual():
                 return x + self.run(layer.layers, x)
         return x.reshape(len(x), -1)
+
+    def _recur(self, layer: Recurrent, x: Any) -> Any:
+        kernel, recurrent, bias = (next(self.parameters) for _ in range(3))
+        sigmoid, zeros = jax.nn.sigmoid, jnp.zeros((len(x), layer.units))
+
+        def gru(state: Any, projected: Any) -> Any:
+            given, echo = (jnp.split(a, 3, -1) for a in (projected, state[0] @ recurrent + bias[1]))
+            update, reset = sigmoid(given[0] + echo[0]), sigmoid(given[1] + echo[1])
+            candidate = jnp.tanh(given[2] + reset * echo[2])
+            return (candidate + update * (state[0] - candidate),), None
+
+        def lstm(state: Any, projected: Any) -> Any:
+            admit, retain, candidate, emit = jnp.split(projected + state[0] @ recurrent, 4, -1)
+            cell = sigmoid(retain) * state[1] + sigmoid(admit) * jnp.tanh(candidate)
+            return (sigmoid(emit) * jnp.tanh(cell), cell), None
+
+        step, first = (gru, (zeros,)) if layer.kind == "GRU" else (lstm, (zeros, zeros))
+        projected = x.swapaxes(0, 1) @ kernel + jnp.atleast_2d(bias)[0]
+        return lax.scan(step, first, projected, unroll=self.unroll)[0][0]
 
     def _normalise(self, x: Any) -> Any:
         mean, variance = old = next(self.moments), next(self.moments)
@@ -126,12 +153,16 @@ def _is_moment(layers: Sequence[Layer]) -> Iterator[bool]:
         if isinstance(layer, Residual):
             yield from _is_moment(layer.layers)
         yield from [False] * 2 * isinstance(layer, Dense | Conv | BatchNorm)
+        yield from [False] * 3 * isinstance(layer, Recurrent)
         yield from [True] * 2 * isinstance(layer, BatchNorm)
 
 
 class Runner:
     def __init__(self, workload: Workload, variant: str, x: Values, y: Values) -> None:
         self.workload, self.variant = workload, variant
+        # In a recurrent model, it is the loop over time that gains from being unrolled.
+        unroll = 4 if "unrolled" in variant else 1
+        self.unroll_time, self.unroll_epoch = (unroll, 1) if workload.is_recurrent else (1, unroll)
         self.data = jnp.asarray(x), jnp.asarray(y)
         self.generator = np.random.default_rng(0)
         settings = _SETTINGS.get(workload.optimizer, {})
@@ -148,7 +179,7 @@ class Runner:
         parameters, moments, slots = state
 
         def loss(parameters: Any) -> Any:
-            forward = _Pass(parameters, moments, training=True)
+            forward = _Pass(parameters, moments, True, self.unroll_time)
             logits = forward.run(self.workload.layers, batch[0])
             return _LOSSES[self.workload.loss](logits, batch[1]).mean(), forward.new_moments
 
@@ -164,8 +195,9 @@ class Runner:
             step, items = self._update, _gather(data, order)
         else:
             step, items = (lambda state, batch: self._step(state, data, batch)), order
-        unroll = 4 if "unrolled" in self.variant else 1
-        return lax.scan(lambda *given: (step(*given), None), state, items, unroll=unroll)[0]
+        return lax.scan(
+            lambda *given: (step(*given), None), state, items, unroll=self.unroll_epoch
+        )[0]
 
     def train(self, rows: int, epochs: int) -> None:
         for _ in range(epochs):

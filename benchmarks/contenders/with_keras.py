@@ -19,7 +19,7 @@ def variants(workload: Workload) -> list[str]:
 class Runner(KerasStyleRunner):
     def __init__(self, workload: Workload, variant: str, x: Values, y: Values) -> None:
         # Several steps become a scan, in which XLA's convolutions are slow.
-        steps = 64 if len(workload.input_shape) == 1 else 1
+        steps = 64 if len(workload.input_shape) == 1 or workload.is_recurrent else 1
         super().__init__(keras, workload, (x, y), {}, jit_compile=True, steps_per_execution=steps)
 
     def predictor(self, x: Values) -> Callable[[], Any]:

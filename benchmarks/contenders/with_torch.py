@@ -17,6 +17,7 @@ from benchmarks.description import (
     Dense,
     Layer,
     Pool,
+    Recurrent,
     Residual,
     Shape,
     Values,
@@ -89,7 +90,8 @@ class Runner:
     def _stored(self, x: Values) -> Any:
         """Rows whose memory is in the order that the model wants, so a batch is one plain copy."""
         tensor = self._tensor(x)
-        return tensor if self.format else tensor.movedim(-1, 1).contiguous()
+        as_given = self.format or self.workload.is_recurrent
+        return tensor if as_given else tensor.movedim(-1, 1).contiguous()
 
     def _parameter(self, tensor: Any) -> Any:
         layout = self.format if tensor.ndim > 2 and self.format else torch.contiguous_format
@@ -118,6 +120,8 @@ class Runner:
                 return lambda x: functional.linear(x, kernel, bias)
             case Conv():
                 return self._convolution(layer, shape)
+            case Recurrent():
+                return self._recurrence(layer, shape)
             case Pool(size=None):
                 reduce = torch.amax if layer.kind == "max" else torch.mean
                 return lambda x: reduce(x, list(range(2, 2 + rank)))
@@ -150,6 +154,20 @@ class Runner:
         # PyTorch pads both ends alike, so the odd cell of a strided `same` costs it a copy.
         odd = [n for before, after in layer.pads(shape)[::-1] for n in (0, after - before)]
         return (lambda x: convolve(functional.pad(x, odd))) if any(odd) else convolve
+
+    def _recurrence(self, layer: Recurrent, shape: Shape) -> Step:
+        module = getattr(torch.nn, layer.kind)(shape[1], layer.units, batch_first=True)
+        kernel, recurrent, bias = (next(self.weights) for _ in range(3))
+        # PyTorch's GRU has the first two gates the other way round, and its LSTM a second bias.
+        order, biases = (
+            ([1, 0, 2], bias) if layer.kind == "GRU" else ([0, 1, 2, 3], (bias, 0 * bias))
+        )
+        given = (kernel.T, recurrent.T, *biases)
+        for parameter, values in zip(module.to(self.device).parameters(), given, strict=True):
+            parameter.data.copy_(values.unflatten(0, (len(order), -1))[order].flatten(0, 1))
+        module.bias_hh_l0.requires_grad_(layer.kind == "GRU")
+        self.parameters += [each for each in module.parameters() if each.requires_grad]
+        return lambda x: module(x)[0][:, -1]
 
     def _model(self, rows: Any) -> Any:
         return self.forward(rows.movedim(-1, 1) if self.format else rows)
