@@ -1,0 +1,196 @@
+"""CSV and its relatives. Libraries decode the text, find the separator and split the fields."""
+
+from __future__ import annotations
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Collection
+from typing import Any
+
+import charset_normalizer
+import clevercsv
+import numpy as np
+import pyarrow
+import pyarrow.csv
+
+from briskfit.errors import DataError
+from briskfit.formats.tables.arrow import from_arrow
+from briskfit.formats.tables.header import Layout, find_layout
+from briskfit.formats.tables.table import PADDING, Column, Table, counted, distinct_names, listed
+
+#: The lines, and the characters, that are searched for the separator and the header.
+_TOP_LINES, _TOP_CHARACTERS = 200, 1 << 14
+_QUOTED = r'"(?:[^"]++|"")*+"'
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
+
+
+def read_delimited(
+    source: str, data: bytes, expected: Collection[str], header: bool | None, separator: str | None
+) -> Table:
+    text = _decode(source, data)
+    separator = separator or _find_separator(text)
+    text, quoted = _prepare(source, text, separator)
+    top = _top_records(text, separator, quoted)
+    if not any(map(any, top)):
+        raise DataError(f"{source} has no values in its first {_TOP_LINES} rows.")
+    layout = find_layout(top, expected, header)
+    fields, row_numbers = _split(source, text, separator, quoted, layout)
+
+    given = [] if layout.header is None else top[layout.header]
+    given = [*given, *[""] * layout.width][: layout.width]
+    columns = list(map(from_arrow, distinct_names(given), fields.columns))
+    filled = [_filled(column) for column in columns]
+    while len(columns) > 1 and not given[len(columns) - 1] and not filled[len(columns) - 1].any():
+        # A separator at the end of each line makes no column.
+        if layout.header is None and len(columns) == len(expected):
+            break
+        columns.pop()
+    kept = np.logical_or.reduce(filled)
+    if not kept.any():
+        raise DataError(f"{source} has a header, but no rows of data.")
+    for column in columns:
+        column.codes = column.codes[kept]
+    table = Table(source, columns, row_numbers[kept], layout.header is not None, separator)
+    _note_skipped(table, top[: layout.start - table.has_header], layout)
+    _refuse_totals(table)
+    return table
+
+
+def _decode(source: str, data: bytes) -> str:
+    match = charset_normalizer.from_bytes(
+        data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0, preemptive_behaviour=False
+    ).best()
+    if match is None:
+        raise DataError(f"{source} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    # Fixed-width exports pad with NULs, and old DOS ones end in Ctrl-Z.
+    text = str(match).replace("\0", "").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.lstrip("\ufeff").rstrip("\n\x1a")
+    if not text.strip(PADDING):
+        raise DataError(f"{source} is empty.")
+    return text + "\n"
+
+
+def _find_separator(text: str) -> str:
+    # Whole lines, and several of them however long they are.
+    lines = text[: 64 * _TOP_CHARACTERS].split("\n", _TOP_LINES)[:-1]
+    enough = np.searchsorted(np.cumsum([len(line) for line in lines]), _TOP_CHARACTERS)
+    sample = "\n".join(lines[: max(3, int(enough))]) or text[:_TOP_CHARACTERS]
+    # Cells hold spaces so often that those separate only where nothing else could.
+    candidates = [sign for sign in ",;\t|" if sign in re.sub(_QUOTED, "", sample)] or [" "]
+    dialect = clevercsv.Detector().detect(sample, delimiters=candidates)
+    return (dialect and dialect.delimiter) or ("," if candidates == [" "] else candidates[0])
+
+
+def _prepare(source: str, text: str, separator: str) -> tuple[str, bool]:
+    """The text without spaces that would hide a field's quotes, and whether quotes are special."""
+    if separator == " ":
+        text = re.sub(r"(?m)^ | $", "", re.sub(r"[ \t]+", " ", text))
+    edge = re.escape(separator) + r"\n"
+    if separator != " " and re.search(rf'"(?: +[{edge}]|(?<= "))', text):
+        text = re.sub(rf"(?<![^{edge}]) *+({_QUOTED}) *+(?=[{edge}])", r"\1", text)
+    # A quote that opens a field and never closes it would swallow the rows below.
+    sound = re.match(rf'(?:[^"]++|(?<![^{edge}]){_QUOTED}(?=[{edge}])|(?<=[^{edge}])")*+', text)
+    assert sound is not None
+    if sound.end() == len(text):
+        return text, True
+    if separator == "\t":
+        # Tab-separated files are often written with no quoting at all.
+        return text, False
+    before = re.sub(rf"(?<![^{edge}]){_QUOTED}", "", text[: sound.end()])
+    row, column = before.count("\n") + 1, before[before.rfind("\n") + 1 :].count(separator) + 1
+    raise DataError(
+        f"{source}, row {row}, column {column}: the field opens with a quote but does not end "
+        'with one. Close it, and write a quote inside a field as "".'
+    )
+
+
+def _top_records(text: str, separator: str, quoted: bool) -> list[list[str]]:
+    lines = (line[0] for line in re.finditer(r".*\n", text))
+    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    limit = csv.field_size_limit(len(text))
+    try:
+        records = itertools.islice(
+            csv.reader(lines, delimiter=separator, quoting=quoting), _TOP_LINES
+        )
+        return [[cell.strip(PADDING) for cell in record] for record in records]
+    finally:
+        csv.field_size_limit(limit)
+
+
+def _split(source: str, text: str, separator: str, quoted: bool, layout: Layout) -> tuple[Any, Any]:
+    """The fields below the header, all as text, and the number of each row."""
+    blank, ragged = [], []
+
+    def judge(row: Any) -> str:
+        if row.number > layout.start and row.text.strip(PADDING + separator + "`"):
+            ragged.append(row)
+            return "error"
+        blank.append(row.number)
+        return "skip"
+
+    names, encoded = [str(place) for place in range(layout.width)], text.encode()
+    try:
+        fields = pyarrow.csv.read_csv(
+            io.BytesIO(encoded),
+            # Rows are numbered only on one thread. In one block, no row is too long.
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=len(encoded) + 1, column_names=names
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator,
+                quote_char='"' if quoted else False,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=judge,
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pyarrow.string())),
+        )
+    except pyarrow.ArrowInvalid as error:
+        raise DataError(
+            _ragged(source, ragged[0], separator) if ragged else f"{source}: {error}"
+        ) from None
+    numbers = np.delete(np.arange(1, len(fields) + len(blank) + 1), np.array(blank, int) - 1)
+    above = int(np.searchsorted(numbers, layout.start, "right"))
+    return fields.slice(above), numbers[above:]
+
+
+def _ragged(source: str, row: Any, separator: str) -> str:
+    got, wanted = row.actual_columns, row.expected_columns
+    advice = "Add the missing fields, or delete the row if it is not data."
+    if got > wanted:
+        advice = f"If a field holds {separator!r}, put it in quotes."
+    return (
+        f"{source}, row {row.number}, column {min(got, wanted) + 1}: expected "
+        f"{counted(wanted, 'field')} separated by {separator!r}, got {got} in "
+        f"{listed([row.text])}. {advice}"
+    )
+
+
+def _filled(column: Column) -> Any:
+    cells = column.cells
+    filled = np.array(list(map(bool, cells)), bool) if isinstance(cells, list) else cells == cells
+    return filled[column.codes]
+
+
+def _note_skipped(table: Table, titles: list[list[str]], layout: Layout) -> None:
+    texts = [" ".join(filter(None, record)) for record in titles if any(record)]
+    if texts:
+        table.notes.append(
+            f"Skipped {counted(len(texts), 'row')} above the table: {listed(texts, 3)}."
+        )
+    empty = np.setdiff1d(
+        np.arange(layout.start + 1, table.row_numbers[-1]), table.row_numbers, True
+    )
+    if len(empty):
+        table.notes.append(f"Skipped {counted(len(empty), 'empty row')}: {listed(empty.tolist())}.")
+
+
+def _refuse_totals(table: Table) -> None:
+    last = len(table) - 1
+    column = next((column for column in table.columns if column.text(last)), table.columns[0])
+    alone = np.count_nonzero(column.codes == column.codes[last]) == 1
+    if last > 1 and alone and _TOTAL.fullmatch(column.text(last)):
+        problem = f"{column.text(last)!r} seems to start a row of totals. Delete that row."
+        raise table.error(last, column, problem)

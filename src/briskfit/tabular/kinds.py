@@ -1,0 +1,108 @@
+"""Deciding, from all of its rows, what a column holds and whether a model should see it."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from briskfit.backends.protocol import Values
+from briskfit.errors import DataError
+from briskfit.formats.tables import Cells, Column
+from briskfit.tabular.features import Category, Date, Feature, Number
+
+#: Up to this many distinct values can be a scale of grades, or a set of classes.
+FEW = 20
+
+_IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]|^unnamed: ?0$)|[a-z]I[dD]$")
+
+
+def kind_of(cells: Cells, column: Column) -> str:
+    """One of "number", "date" and "category". A few stray words do not make a category."""
+    if isinstance(column.cells, np.ndarray):
+        return "number"
+    for kind in ("number", "date"):
+        values = cells.glance(column, kind)
+        stray = np.isinf(values)
+        if not stray.any():
+            return kind
+        read = values[np.isfinite(values)]
+        strays, words = np.count_nonzero(stray), len(np.unique(column.codes[stray]))
+        distinct = len(np.unique(read))
+        rare = strays < len(read) and strays <= max(1, len(read) // 100)
+        # Such as "unknown" among ages, but neither "3+" among 0, 1 and 2 nor codes like "A21".
+        placeholders = distinct > FEW and (words <= 5 or strays <= len(read) // 10)
+        if rare or placeholders:
+            return kind
+    return "category"
+
+
+def _counts_rows(values: Values) -> bool:
+    """Whether the values number the rows, even if some rows have since been removed."""
+    if len(values) < FEW or (values != np.floor(values)).any():
+        return False
+    ordered = np.sort(values)
+    dense = ordered[-1] - ordered[0] < 1.5 * len(values)
+    return bool(dense and (np.diff(ordered) > 0).all())
+
+
+def _choose(cells: Cells, column: Column, rows: Values, forced: str | None) -> Feature | str:
+    """A feature fitted on `rows`, or the reason for having none."""
+    name, kind = column.name, forced or kind_of(cells, column)
+    if not forced and _IDENTIFIER.search(name):
+        # Few values, as in "shop id", name groups of rows and have no order.
+        numbers = cells.glance(column, "number")
+        kind = kind if (numbers[np.isfinite(numbers)] % 1).any() else "category"
+    if kind == "category":
+        keys, _, codes = cells.categories(column)
+        feature = Category.fit(name, keys, codes[rows])
+        distinct = sum(map(bool, keys))
+        filled = len(codes) if keys[0] else np.count_nonzero(codes)
+        if len(feature.keys) == 1:
+            return "constant" if feature.keys[0] else "empty"
+        mostly_unique = distinct > max(FEW, filled / 2) or distinct == len(codes) > FEW / 2
+        return "identifier or free text" if mostly_unique and not forced else feature
+    every = cells.dates(column) if kind == "date" else cells.numbers(column)
+    values = every[rows]
+    known = values[~np.isnan(values)]
+    if not len(known):
+        return "empty"
+    if known.min() == known.max():
+        # A mark that is either there or not still says something.
+        gaps = len(known) < len(values)
+        return (
+            (Date if kind == "date" else Number)(name, float(known[0]), True)
+            if gaps
+            else "constant"
+        )
+    if kind == "date":
+        return Date.fit(name, values)
+    return "row number" if not forced and _counts_rows(every) else Number.fit(name, values)
+
+
+def choose_features(
+    cells: Cells, columns: Sequence[Column], rows: Values, forced: Mapping[str, str]
+) -> tuple[list[Feature], dict[str, str]]:
+    """The features, fitted on `rows`, and why each other column is set aside."""
+    chosen = {column: _choose(cells, column, rows, forced.get(column.name)) for column in columns}
+    if all(isinstance(choice, str) for choice in chosen.values()):
+        # With nothing else to go by, 1, 2, 3, ... is the input.
+        counters = [column for column in columns if chosen[column] == "row number"]
+        chosen |= {column: _choose(cells, column, rows, "number") for column in counters}
+    features = [choice for choice in chosen.values() if not isinstance(choice, str)]
+    return features, {x.name: choice for x, choice in chosen.items() if isinstance(choice, str)}
+
+
+def date_order(cells: Cells, columns: Sequence[Column]) -> tuple[str, int] | None:
+    """A column of dates that the rows are sorted by, with 1 if they rise and -1 if they fall."""
+    for column in columns:
+        if kind_of(cells, column) == "date":
+            # Even a column that the user dropped gives the order, so its faults must not raise.
+            with contextlib.suppress(DataError):
+                dates = cells.dates(column)
+                steps = np.sign(np.diff(dates[~np.isnan(dates)]))
+                if abs(steps.sum()) == np.count_nonzero(steps) > 1:
+                    return column.name, int(np.sign(steps.sum()))
+    return None
