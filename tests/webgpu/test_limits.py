@@ -165,6 +165,17 @@ def test_an_update_that_overflows_keeps_its_old_value(gpu):
     assert tensors[1].read().tolist() == [3, 3]
 
 
+def test_rows_updated_in_place_are_guarded_after_the_sum(gpu):
+    table, picks = primitives.placeholder((3,), np.float32), primitives.placeholder((2,), np.int32)
+    scattered = primitives.scatter_add(primitives.full((2,), -1e38, table.dtype), picks, 3)
+    updates = {table: (trace(table) - trace(scattered) * 2).node}
+    program = Program([picks], [trace(table)[0].node], [table], updates, ["step"], True)
+    tensor = gpu.tensor(np.zeros(3, np.float32))
+    run = gpu.compile(program, [tensor]).run([np.array([1, 7], "i4")], {"step": np.arange(4)})
+    assert (run.diverged, len(run.outputs[0])) == (True, 2)
+    assert_allclose(tensor.read(), [0, 2e38, 0], rtol=1e-6)
+
+
 @pytest.mark.parametrize("dtype", ["?", "i1", "u2", "i4", "f4", "f8"])
 def test_tensors_keep_their_type_and_show_what_is_written(dtype, gpu):
     first = np.array([[1, 0, -3], [0, 5, -1]]).astype(dtype)

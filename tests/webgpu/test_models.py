@@ -58,6 +58,17 @@ MODELS = {
         optimizers.RMSprop,
         SPARSE,
     ),
+    "sequences of different lengths": (
+        lambda: [
+            layers.Embedding(30, 5),
+            layers.Conv1D(4, 3, padding="same"),
+            layers.Bidirectional(layers.SimpleRNN(3, return_sequences=True)),
+            layers.GlobalMaxPooling1D(),
+        ],
+        [np.random.default_rng(i).integers(30, size=1 + i % 11) for i in range(157)],
+        optimizers.SGD,
+        SPARSE,
+    ),
     "written by the user": (
         lambda: [layers.Dense(6), Gate()],
         normal(157, 4),
@@ -141,6 +152,20 @@ def test_a_fit_uploads_its_data_once_and_the_next_sees_changes(counting):
     assert counts["uploaded"] < 1.2 * x.nbytes
     x *= 2
     second = model.fit(x, y, batch_size=256, verbose=0).history["loss"][0]
+    assert second == pytest.approx(4 * first)
+
+
+def test_a_callback_may_change_the_data_between_epochs():
+    x = normal(64, 3)
+
+    class Doubling(bf.callbacks.Callback):
+        def on_epoch_end(self, epoch, logs=None):
+            x[...] *= 2
+
+    model = bf.Sequential([layers.Dense(1, use_bias=False)], seed=0)
+    model.compile(optimizers.SGD(0.0), "mse", device="webgpu")
+    history = model.fit(x, np.zeros(64), epochs=2, callbacks=[Doubling()], verbose=0)
+    first, second = history.history["loss"]
     assert second == pytest.approx(4 * first)
 
 

@@ -94,13 +94,14 @@ class Model(Trainable):
         listed, self.stop_training = CallbackList(callbacks, self, params), False
         logs: Logs = {}
         listed.call("on_train_begin", {})
-        with holding(*sources.arrays):
+        # A callback may change the data between epochs, so a device then copies it for each.
+        with holding(*(() if callbacks else sources.arrays)):
             for epoch in span:
                 listed.call("on_epoch_begin", epoch, {})
                 parts = train.parts(self._epochs)
                 self._epochs += 1
                 title = f"Epoch {epoch + 1}/{epochs}"
-                with display.stage(title) as watch:
+                with holding(*sources.arrays), display.stage(title) as watch:
                     logs = self._train(parts, watch, listed.batch_hooks("train"))
                     skipped = held is not None and (epoch + 1) % period != 0
                     if held is not None and not skipped:

@@ -151,7 +151,9 @@ class Arithmetic:
             return self.select(value, self.constant(1, target), self.constant(0, target))
         if source.kind != "f" and target.kind != "f" and source.itemsize < target.itemsize == 8:
             # Mesa 22 gets comparisons wrong where it can see that an operand has been widened.
-            value = self.seal(f"i64({value})", np.dtype(np.int64))
+            # The sign changes only afterwards, since wgpu would sign-extend a u32 into an i64.
+            wide = np.dtype(f"{source.kind}8")
+            value = self.seal(f"{type_of(wide)}({value})", wide)
         return self._wrapped(self.code.let(f"{type_of(target)}({value})"), target)
 
     # Memory of every kind is an array of 32-bit words.

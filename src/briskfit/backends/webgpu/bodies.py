@@ -132,20 +132,20 @@ class Bodies:
 
     def _store(self, store: Store, value: str, point: Point) -> None:
         code, buffer = self.code, store.target.buffer
-        element, wanted = self._address(store.target, [store.picked] if store.picked else [], point)
+        element, exists = self._address(store.target, [store.picked] if store.picked else [], point)
         bank, start = self._locate(buffer)
         start = start + element * words_of(buffer.dtype)
-        if buffer.guarded and buffer.dtype.kind == "f":
-            finite = self.maths.is_finite(value, buffer.dtype)
-            code.assign("finite", f"finite & {finite}")
-            wanted = both(wanted, finite) if buffer.role is Role.STATE else wanted
-        if self._guarded and buffer.role is Role.STATE:
-            wanted = both(wanted, "running")
-        with code.when(wanted):
+        with code.when(exists):
             if store.accumulate:
                 old = self._read(bank, start, buffer.dtype)
                 value = self.maths.operate(Op.ADD, [old, value], buffer.dtype)
-            self._write(bank, start, value, buffer.dtype)
+            finite = None
+            if buffer.guarded and buffer.dtype.kind == "f":
+                finite = self.maths.is_finite(value, buffer.dtype)
+                code.assign("finite", f"finite & {finite}")
+            protected = self._guarded and buffer.role is Role.STATE
+            with code.when(both(finite, "running") if protected else None):
+                self._write(bank, start, value, buffer.dtype)
 
 
 def _needs_seal(node: Node, position: int) -> bool:

@@ -23,6 +23,8 @@ from briskfit.lowering.kernels import Role
 #: The values of the symbols that decide how much work and memory a step takes.
 Sizes = tuple[tuple[str, int], ...]
 Found = TypeVar("Found")
+#: Enough for an epoch of sequences, whose batches come in hundreds of lengths.
+_REMEMBERED = 2048
 
 
 class Script(NamedTuple):
@@ -55,7 +57,7 @@ class Compiled:
         self, name: str, sizes: Sizes, compute: Callable[[dict[str, int]], Found]
     ) -> Found:
         if (name, sizes) not in self._remembered:
-            if len(self._remembered) > 256:
+            if len(self._remembered) > _REMEMBERED:
                 self._remembered.clear()
             self._remembered[name, sizes] = compute(dict(sizes))
         return self._remembered[name, sizes]

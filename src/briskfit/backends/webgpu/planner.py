@@ -32,7 +32,7 @@ _CHAINED, _ALONE = 1 << 17, 1 << 12
 #: A product of more terms than this gains more from tiles than a dispatch costs.
 _LARGE_PRODUCT = 1 << 23
 #: Drivers take more than linear time over a long shader.
-_MOST_KERNELS = 48
+_MOST_KERNELS = 24
 #: Bindings kept for the guard, the small inputs, the temporaries and the outputs.
 _COMMON_BINDINGS = 4
 

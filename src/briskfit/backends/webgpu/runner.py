@@ -22,7 +22,9 @@ from briskfit.graph import integers, primitives
 from briskfit.graph.nodes import Node
 from briskfit.graph.program import Program
 from briskfit.lowering import lower
+from briskfit.lowering.fusion import prune
 from briskfit.lowering.kernels import Loop, Role, Step, kernels_in
+from briskfit.lowering.sparse_updates import scatter_in_place
 
 #: Stands in for a symbol that has no hint.
 _UNHINTED = 64
@@ -46,7 +48,7 @@ class Runner:
         program, self.feeds = narrow(program, device.limits.features)
         check_widths(program, device.limits.features, device.name)
         self.program, self.state, self.device = program, list(state), device
-        self.steps = lower(program)
+        self.steps = prune(scatter_in_place(lower(program)))
         self._sizing = sorted(_sizing_symbols(self.steps, program))
         self._tables = [(primitives.value_of(node), Form(node.dtype)) for node in program.tables]
         self._updated = [

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from briskfit.graph import integers
 from briskfit.graph.integers import Atom, Integer
@@ -57,7 +57,7 @@ class Code:
 
     @contextmanager
     def block(self, head: str) -> Iterator[None]:
-        self.line(f"{head} {{".lstrip())
+        self.line(f"{head} {{")
         self._named = self._named.new_child()
         yield
         self._named = self._named.parents
@@ -66,7 +66,7 @@ class Code:
     @contextmanager
     def when(self, condition: str | None) -> Iterator[None]:
         """Run the body if the condition holds; `None` is one that surely does."""
-        with self.block(f"if ({condition})" if condition else ""):
+        with self.block(f"if ({condition})") if condition else nullcontext():
             yield
 
     @contextmanager
