@@ -37,7 +37,7 @@ def _runner(name: str, rows: int) -> NetworkRunner:
 
 
 def _fit(name: str) -> None:
-    _runner(name, _rows(name)).train(_rows(name), 3)
+    _runner(name, _rows(name)).train(_rows(name), 10)
 
 
 def _medians(jobs: Sequence[Callable[[], Any]], rounds: int) -> list[float]:
@@ -55,15 +55,18 @@ def crowding(name: str, rounds: int) -> str:
     """Four processes, each free to use every core: all at once, against one after another."""
     with contextlib.ExitStack() as stack:
         context = multiprocessing.get_context("spawn")
-        pools = [stack.enter_context(ProcessPoolExecutor(1, context)) for _ in range(_FITS)]
+        # A process that has been crowded keeps to one thread for a while, which would flatter us.
+        alone, *pools = [
+            stack.enter_context(ProcessPoolExecutor(1, context)) for _ in range(1 + _FITS)
+        ]
 
         def at_once() -> None:
             for future in [pool.submit(_fit, name) for pool in pools]:
                 future.result()
 
         def in_turn() -> None:
-            for pool in pools:
-                pool.submit(_fit, name).result()
+            for _ in range(_FITS):
+                alone.submit(_fit, name).result()
 
         together, apart = _medians([at_once, in_turn], rounds)
     verdict = "" if together <= _MOST_SLOWDOWN * apart else "  MISSED"

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 from briskfit import (
     activations,
     batching,
-    callbacks,
     initializers,
     layers,
     losses,
@@ -27,7 +26,7 @@ from briskfit.nn.progress import History
 from briskfit.transforms import grad, jacobian, jit
 
 if TYPE_CHECKING:
-    from briskfit import fitting
+    from briskfit import callbacks, fitting
     from briskfit.autodiff.dual import Dual
     from briskfit.fitting.many_curves import fit_many
     from briskfit.fitting.one_curve import curve_fit
@@ -72,6 +71,7 @@ __all__ = [
 _LAZY = {
     "Dual": "autodiff.dual",
     "Trainer": "fitting.training.trainer",
+    "callbacks": "callbacks",
     "curve_fit": "fitting.one_curve",
     "fit_many": "fitting.many_curves",
     "fitting": "fitting",

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -48,7 +47,7 @@ def write_atomically(path: FilePath, content: bytes) -> None:
         try:
             with open(draft, "xb") as file:
                 with contextlib.suppress(OSError):
-                    shutil.copymode(target, draft)
+                    draft.chmod(target.stat().st_mode)
                 file.write(content)
                 file.flush()
                 # Otherwise a power cut could keep the new name and lose the new contents.

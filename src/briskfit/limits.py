@@ -19,6 +19,8 @@ LAYER_CALLS = 5_000
 OPERATIONS = 50_000
 #: Thresholds in one metric.
 THRESHOLDS = 100_000
+#: The order of `np.diff`, each of which is traced in turn.
+DIFFERENCES = 1_000
 
 _CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import briskfit as bf
 from briskfit.nn.saving import catalogue
-from persistence.support import opened, rewrite
+from persistence.support import opened, rewrite, varied_data
 
 SAMPLE = Path(__file__).with_name("version_1.safetensors")
 
@@ -66,12 +66,14 @@ def damage(path, seed):
         rewrite(path, metadata, document, tensors)
 
 
-def loads(path, seed):
-    """Whether a damaged file still loads. Any error but one of ours is passed on."""
+def loads(path, seed, use=False):
+    """Whether a damaged file still loads, and with `use` trains. Only our errors are expected."""
     damage(path, seed)
     try:
         with warnings.catch_warnings(action="ignore"):
-            bf.load(path)
+            model = bf.load(path)
+            if use:
+                model.fit(*varied_data(), verbose=0)
     except bf.BriskfitError:
         return False
     return True
@@ -84,10 +86,10 @@ if __name__ == "__main__":
         while time.monotonic() < began + float(sys.argv[1]):
             seed, start = seed + 1, time.process_time()
             try:
-                outcomes.append(loads(Path(folder, "model.safetensors"), seed))
+                outcomes.append(loads(Path(folder, "model.safetensors"), seed, use=True))
             except BaseException:
                 print(f"Failed at seed {seed}")
                 raise
             slowest = max(slowest, (time.process_time() - start, seed))
-    print(f"{len(outcomes)} files, of which {sum(outcomes)} loaded")
+    print(f"{len(outcomes)} files, of which {sum(outcomes)} loaded and trained")
     print(f"The slowest took {slowest[0]:.2f} s, at seed {slowest[1]}")

@@ -1,5 +1,6 @@
 """A file that is damaged, foreign or absurd gives a clear error, and never runs code."""
 
+import json
 import os
 import pickle
 import stat
@@ -32,6 +33,16 @@ def dense(document):
     return document["model"]["config"]["layers"][1]
 
 
+def assert_refused_cheaply(path, error):
+    tracemalloc.start()
+    try:
+        with pytest.raises(error):
+            bf.load(path)
+        assert tracemalloc.get_traced_memory()[1] < 5 << 20
+    finally:
+        tracemalloc.stop()
+
+
 def test_a_file_cut_at_any_byte(path):
     for size in reversed(range(path.stat().st_size)):
         os.truncate(path, size)
@@ -60,13 +71,21 @@ def test_one_wrong_bit_in_a_weight(path):
 )
 def test_absurd_sizes_are_refused_before_anything_is_allocated(path, change, error):
     alter(path, change)
-    tracemalloc.start()
-    try:
-        with pytest.raises(error):
-            bf.load(path)
-        assert tracemalloc.get_traced_memory()[1] < 5 << 20
-    finally:
-        tracemalloc.stop()
+    assert_refused_cheaply(path, error)
+
+
+@pytest.mark.parametrize("given", [{}, {"mean": 0, "variance": 1}])
+def test_an_absurd_input_shape_draws_no_statistics(path, given):
+    small(layers.Normalization(**given), layers.Dense(1)).save(path)
+    alter(path, lambda d: d["model"]["config"]["layers"][0]["config"].update(shape=[10**7]))
+    assert_refused_cheaply(path, FileFormatError)
+
+
+def test_an_absurd_argument_of_numpys(path):
+    bf.Model(start := bf.Input((400,)), np.diff(start, 321)).save(path)
+    metadata, _, tensors = opened(path)
+    rewrite(path, metadata, json.loads(metadata["document"].replace(",321]", ",999999]")), tensors)
+    assert_refused_cheaply(path, LimitError)
 
 
 @pytest.mark.parametrize("marker", ["$class", "$name"])

@@ -43,6 +43,16 @@ def test_a_copy_of_a_model_with_no_seed_trains_alike_and_apart(copy_of, tmp_path
     assert_same_bits(twin.get_weights(), model.get_weights())
 
 
+@pytest.mark.parametrize("copy_of", COPIES)
+def test_sequences_of_other_lengths_and_a_sampler_after_a_copy(copy_of, tmp_path):
+    model = bf.Sequential([layers.Embedding(9, 3), layers.GRU(4), layers.Dense(1)])
+    model.compile("adam", "mse").fit(np.ones((8, 5), int), np.ones(8), verbose=0)
+    twin, tokens = COPIES[copy_of](model, tmp_path), [np.arange(n % 9 + 1) for n in range(30)]
+    for each in (model, twin):
+        each.fit(tokens, np.arange(30), batching=bf.BatchConfig(4, sampling="bucket"), verbose=0)
+    assert_same_bits(twin.get_weights(), model.get_weights())
+
+
 @pytest.mark.parametrize("name", ["sgd", "adam", "rmsprop", "adagrad", "rprop", "quickprop"])
 def test_every_optimizer_keeps_its_slots_and_its_changed_numbers(name, tmp_path):
     def step(model):

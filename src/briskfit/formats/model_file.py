@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -41,6 +40,8 @@ def _check_header(size: int) -> None:
 
 def write(path: FilePath, document: dict[str, Any], overwrite: bool = True) -> None:
     """Save plain values and arrays, atomically."""
+    import json
+
     import safetensors.numpy
 
     path = checked_path(path)
@@ -74,6 +75,8 @@ def blaming(path: FilePath) -> Iterator[None]:
 
 def read(path: FilePath) -> dict[str, Any]:
     """What `write` was given, with every array checked against its checksum."""
+    import json
+
     import safetensors
 
     path = checked_path(path)

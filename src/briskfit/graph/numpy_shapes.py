@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from briskfit import limits
 from briskfit.errors import ShapeError
 from briskfit.graph import integers, primitives
 from briskfit.graph.integers import Integer
@@ -353,6 +354,7 @@ def roll(a: Tracer, shift: Any, axis: Any = None) -> Array:
 @implements("diff")
 def diff(a: Tracer, n: int = 1, axis: int = -1) -> Array:
     subtract = np.not_equal if a.dtype == BOOL else np.subtract
+    limits.check_count("the order of np.diff", n, limits.DIFFERENCES, "Use a lower one.")
     for _ in range(n):
         a = subtract(cut(a, axis, 1, None), cut(a, axis, 0, -1))
     return a

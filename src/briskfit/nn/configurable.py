@@ -6,7 +6,7 @@ import functools
 import inspect
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, ValuesView
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from briskfit.nn.forward import is_builtin
 
@@ -16,6 +16,13 @@ Config = dict[str, Any]
 UNNAMED = "*"
 
 _Parameter = inspect.Parameter
+
+_Result = TypeVar("_Result")
+
+
+def _per_class(function: Callable[[type], _Result]) -> Callable[[type], _Result]:
+    """Reading signatures takes longer than making a layer, so it is done once for each class."""
+    return functools.lru_cache(maxsize=512)(function)
 
 
 class _Origin:
@@ -27,7 +34,7 @@ class _Origin:
         self.settled = settled
 
 
-@functools.lru_cache(maxsize=512)
+@_per_class
 def _constructors(kind: type) -> list[tuple[bool, list[_Parameter]]]:
     """For each `__init__` that the class has or inherits, whether it is ours, and what it takes."""
     bases = [base for base in kind.__mro__ if inspect.isfunction(vars(base).get("__init__"))]
@@ -38,7 +45,7 @@ def _constructors(kind: type) -> list[tuple[bool, list[_Parameter]]]:
     ]
 
 
-@functools.lru_cache(maxsize=512)
+@_per_class
 def _leading(kind: type) -> dict[str, _Parameter]:
     """The parameters of the class's constructor. Ours pass `*arguments` on to their base's."""
     found: dict[str, _Parameter] = {}
@@ -49,7 +56,7 @@ def _leading(kind: type) -> dict[str, _Parameter]:
     return found
 
 
-@functools.lru_cache(maxsize=512)
+@_per_class
 def _keywords(kind: type) -> frozenset[str]:
     """The names that the constructor takes itself, or may pass on to a base's."""
     names: set[str] = set()

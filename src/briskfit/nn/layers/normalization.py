@@ -93,7 +93,7 @@ class Normalization(_AlongAxes):
         self.variance: Array
         if self._given:
             self.mean, self.variance = (
-                initializers.Constant(x)(sizes, FLOAT64) for x in self._given
+                initializers.Constant(x).draw(sizes, ()) for x in self._given
             )
             return
         self.mean = self.add_weight(sizes, "zeros", FLOAT64, False, name="mean")
@@ -128,7 +128,9 @@ class Normalization(_AlongAxes):
         if self._axes:  # With one mean for everything, any shape will do.
             self._check(inputs)
         forward = active.get()
-        if not (self._given or self.mean._assigned or (forward and forward.shapes_only)):
+        if forward and forward.shapes_only:  # A file's shapes are not yet known to be sane.
+            return inputs.astype(forward.dtype)
+        if not (self._given or self.mean._assigned):
             raise StateError(
                 f"{self.name} has no statistics yet. Call its adapt(x_train) first, "
                 "or give it mean and variance."

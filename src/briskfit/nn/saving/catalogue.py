@@ -19,7 +19,7 @@ from briskfit.nn.metrics.means import AnyAccuracy
 from briskfit.nn.symbolic import Operation
 
 #: Public modules whose classes may be named, and those whose functions may be too.
-_CLASSES = ("models", "layers", "metrics", "optimizers", "optimizers.schedules")
+_CLASSES: tuple[str, ...] = ("models", "layers", "metrics", "optimizers", "optimizers.schedules")
 _CLASSES += ("losses", "initializers", "regularizers", "fann")
 _FUNCTIONS = ("activations", "losses", "ops")
 _NUMBERS = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64"
