@@ -1,5 +1,7 @@
 """Models, `Trainer` and `fit_many` do on a WebGPU adapter what they do on the CPU."""
 
+import math
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -8,7 +10,7 @@ import briskfit as bf
 from briskfit import layers, optimizers
 from briskfit.backends.webgpu.device import Device
 from briskfit.cli.demo import load_digits
-from briskfit.errors import DeviceError
+from briskfit.errors import DeviceError, TraceError
 from nn.support import SPARSE, assert_all_close, assert_same_bits, classifier, labelled, normal
 
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -248,6 +250,14 @@ def test_fit_many_finds_the_parameters(dtype, tolerance, limited):
     fits = bf.fit_many(peak, x, curves, p0=[3, 0, 1, 0], dtype=dtype, device="webgpu")
     assert_array_equal(fits.converged, np.arange(50) != 7)
     assert_allclose(fits.params[fits.converged], truth[fits.converged], atol=tolerance)
+
+
+def test_a_function_that_cannot_be_traced_does_not_fall_back_to_the_cpu():
+    x = np.linspace(0, 1, 9)
+    with pytest.raises(TraceError, match='device="cpu"'):
+        bf.fit_many(lambda x, a: math.exp(a) * x, x, [x, 2 * x], [1], device="webgpu")
+    with pytest.raises(TraceError, match='device="cpu"'):
+        bf.Trainer(lambda p, x: math.exp(p[0]) * x, 1, device="webgpu").step(x, x)
 
 
 def test_a_trainer_finds_a_line(counting):

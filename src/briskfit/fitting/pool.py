@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from briskfit.errors import TraceError
 from briskfit.fitting.curves import Curves, Rows
 from briskfit.fitting.programs import Form, compile_solver
 from briskfit.fitting.residuals import Target
@@ -53,6 +54,11 @@ class Job(NamedTuple):
             usable = traced and (traced.takes_x or not curves.varies("x"))
             if not (traced and usable and isinstance(curves.loss, str)):
                 first.call.predict(first.start)  # A function that is simply wrong raises here.
+                if self.device != "cpu":
+                    raise TraceError(
+                        f"{self.device} runs only a function and a loss that can be traced. To see "
+                        'why not, call briskfit.jit(function) on one curve; or use device="cpu".'
+                    )
                 warnings.warn(_NOT_COMPILED, NotCompiledWarning, stacklevel=3)
                 self._one_by_one(curves, table)
             elif first.target.y.size >= _LONG_CURVE and self.device == "cpu":

@@ -32,8 +32,8 @@ _UNHINTED = 64
 _REACH = 8
 #: A submit holds about this many seconds of work, so that Ctrl-C is prompt, and so many dispatches.
 _SUBMIT_TIME, _SUBMIT_DISPATCHES = 0.05, 1024
-#: Uploaded inputs of more words than this are let go after their run.
-_KEPT_WORDS = 1 << 22
+#: Buffers of more words than this are let go after their run, so that an idle model holds little.
+_KEPT_WORDS = 1 << 23
 #: In the guard's word: no step has failed.
 _NEVER = np.array([2**31 - 1], np.int32)
 
@@ -147,6 +147,8 @@ class Runner:
             if bank.owner is None:
                 words = sum(slots[bank]) * (window if bank.role is Role.OUTPUT else 1)
                 buffer = compiled.reserve(bank, words)
+                if words > _KEPT_WORDS:
+                    borrowed.append(bank)
                 if bank.role is Role.INPUT:
                     packed, start = np.zeros(words, np.uint32), 0
                     for position, size in zip(bank.positions, slots[bank], strict=True):

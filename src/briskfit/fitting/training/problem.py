@@ -103,6 +103,8 @@ class Binder:
         cost = EagerCost(model, extra, loss, self._bounds, self._options)
         if not self._warned:
             cost.predict(params, x[:1])  # A model that is simply wrong raises its own error here.
+            if self._options.device != "cpu":
+                raise TraceError(f'{reason} Or use device="cpu", which needs no tracing.') from None
             message = f"Trainer is not compiled, and runs one sample at a time. {reason}"
             warnings.warn(message, NotCompiledWarning, stacklevel=5)
             self._warned = True
