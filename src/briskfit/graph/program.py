@@ -84,7 +84,7 @@ def _describe(inputs: Sequence[Node], roots: Sequence[Node]) -> tuple[list[str],
     for node in walk([*inputs, *roots]):
         names[node] = f"%{len(names)}"
         words = [node.op.name.lower(), *[names[operand] for operand in node.inputs]]
-        nested = []
+        nested: list[str] = []
         if isinstance(body := node.attribute, Scan):
             nested, inner = _describe(body.parameters, body.results)
             nested.append("yield " + " ".join(inner[result] for result in body.results))
