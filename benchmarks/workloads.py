@@ -68,8 +68,8 @@ GROUPS = {
         ),
     ],
     "recurrent": [
-        Workload(kind.lower(), (32, 12), (Recurrent(kind, 64), Dense(9)), 32, target=target)
-        for kind, target in (("GRU", 3), ("LSTM", 2))
+        Workload("gru", (32, 12), (Recurrent("GRU", 64), Dense(9)), 32, target=3),
+        Workload("lstm", (32, 12), (Recurrent("LSTM", 64), Dense(9)), 32, target=2),
     ],
     "predict": [_predicting(model, rows) for model in (TINY, MNIST, LENET) for rows in (1, 4096)],
     "start": [

@@ -79,6 +79,15 @@ def test_an_iterable_trains_as_the_arrays_do(source):
     assert_all_close(list(ours.history.values()), list(theirs.history.values()))
 
 
+def test_steps_go_on_through_the_training_data_and_start_anew_for_validation():
+    model, twin = classifier(), classifier()
+    steps = {"steps_per_epoch": 3, "validation_steps": 1}
+    history = model.fit(BATCHES, validation_data=BATCHES, epochs=2, **steps)
+    twin.fit([*BATCHES, BATCHES[0]])
+    assert_same_bits(model.get_weights(), twin.get_weights())
+    assert history.history["val_loss"][-1] == pytest.approx(twin.evaluate(*BATCHES[0]))
+
+
 def test_evaluating_and_predicting_over_an_iterable():
     model = classifier()
     weighted = ((x, y, WEIGHTS[16 * i :][: len(x)]) for i, (x, y) in enumerate(BATCHES))

@@ -37,6 +37,9 @@ def test_loss_and_metrics_are_means_over_real_steps():
     losses = -np.log(scores[np.arange(len(tags)), tags])
     wanted = [np.mean(losses * each), np.average(scores.argmax(1) == tags, weights=each)]
     assert_allclose(model.evaluate(TOKENS, TAGS, 7, 0, weights), wanted, rtol=1e-5)
+    per_row = np.arange(150.0)[:, None]
+    loss, _ = model.evaluate(TOKENS, TAGS, 7, 0, per_row)
+    assert_allclose(loss, np.mean(losses * np.repeat(per_row, LENGTHS)), rtol=1e-5)
     model.compile(bf.optimizers.SGD(0.0), SPARSE)
     history = model.fit(TOKENS, TAGS, batch_size=7, verbose=0)
     assert_allclose(history.history["loss"], losses.mean(), rtol=1e-5)

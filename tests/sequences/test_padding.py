@@ -170,6 +170,12 @@ def test_masks_work_uncompiled_too():
     assert not change[~padded.any(2)].any()
 
 
+def test_a_mask_enters_a_nested_model_of_fixed_length():
+    inner = build([layers.GlobalAveragePooling1D()], 13)
+    outputs = build([layers.Masking(), inner], 13).predict(scattered(X, 13, 0.0))
+    assert_allclose(outputs, [row.mean(0) for row in X], rtol=1e-10)
+
+
 def test_merged_branches_share_their_masks():
     words, tags, extra = bf.Input((5,)), bf.Input((5,)), bf.Input((5, 1))
     parts = [layers.Embedding(4, 2, mask_zero=True)(tokens) for tokens in (words, tags)]

@@ -172,6 +172,14 @@ def test_a_wrong_token_is_an_error_that_names_its_row(wrong):
         layers.Embedding(5, 2)(even)
 
 
+def test_tokens_are_checked_at_every_call():
+    model = embedder()
+    first = model.predict(np.array([[1, 2]]))
+    assert_array_equal(model.predict(np.array([[2, 1]])), first)
+    with pytest.raises(ValueError, match="x has the value 5"):
+        model.predict(np.array([[1, 5]]))
+
+
 def test_computed_tokens_are_checked_but_not_their_padding():
     model = embedder(layers.Lambda(lambda tokens: tokens - 1))
     assert model.predict([[1], [5, 2, 3]]).shape == (2, 2)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from briskfit.batching.config import BatchConfig, as_config
-from briskfit.batching.orders import STRATEGIES, Indices
+from briskfit.batching.orders import STRATEGIES, Indices, Sequential
 from briskfit.batching.sizes import as_lengths, num_batches
 from briskfit.checks import whole
 from briskfit.errors import ArgumentError, DataError, ShapeError
@@ -65,8 +65,10 @@ class BatchSampler:
 
     def order(self, epoch: int) -> Indices:
         """All the batches of an epoch, end to end. The sampler's position does not change."""
-        generator = np.random.default_rng((self._seed, _STREAM, whole("epoch", epoch, 0)))
-        return self._strategy.draw(generator)[: self._batches * self.config.batch_size]
+        seed, strategy = (self._seed, _STREAM, whole("epoch", epoch, 0)), self._strategy
+        # Making a generator would take much of a tiny full-batch epoch's time.
+        generator: Any = None if type(strategy) is Sequential else np.random.default_rng(seed)
+        return strategy.draw(generator)[: self._batches * self.config.batch_size]
 
     def _present_order(self) -> Indices:
         if self._order is None:

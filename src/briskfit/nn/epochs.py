@@ -177,16 +177,15 @@ class Sampled:
 
 
 def _row_weights(data: Dataset) -> Values:
-    first, *others = [weights for weights in data.sample_weights if weights is not None] or [None]
-    if (
-        not isinstance(first, np.ndarray)
-        or first.size != len(first)
-        or not all(np.array_equal(first, other) for other in others if other is not None)
+    given: list[Any] = [weights for weights in data.sample_weights if weights is not None]
+    if not given or not all(
+        isinstance(each, np.ndarray) and each.size == len(each) and np.array_equal(each, given[0])
+        for each in given
     ):
         raise ArgumentError(
             'sampling="weighted" needs weights: one sample_weight for each row, or class_weight.'
         )
-    return first.reshape(-1)
+    return given[0].reshape(-1)
 
 
 def _record(statistics: BatchStatistics, part: Part, order: Values) -> None:

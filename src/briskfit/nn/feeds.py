@@ -124,5 +124,5 @@ def _assemble(column: Column, parts: list[Node], size: Integer) -> Array:
         return trace(parts[0])
     starts, lengths = (trace(part)[:, None] for part in parts[1:])
     steps = ops.arange(size)
-    positions = np.where(steps < lengths, starts + steps, -1)
+    positions: Array = np.where(steps < lengths, starts + steps, -1)
     return trace(primitives.move_axis(primitives.gather(parts[0], positions.node), 1, column.axis))

@@ -80,10 +80,10 @@ def _mask_for(forward: Pass, keep: Array) -> Mask:
             return mask
     padded, steps = keep.node.shape[1], integers.symbol(f"unmasked{len(forward.masks) or ''}")
     with tracing():
-        places = np.where(keep, np.cumsum(keep, 1, INT32) - 1, -1)
-        numbers = np.broadcast_to(ops.arange(padded) + 1, keep.shape)
+        places: Array = np.where(keep, np.cumsum(keep, 1, INT32) - 1, -1)
+        numbers: Array = np.broadcast_to(ops.arange(padded) + 1, keep.shape)
         sources = trace(primitives.scatter_add(numbers.node, places.node, padded, 1)) - 1
-        lengths = np.sum(keep, 1, INT32)
+        lengths: Array = np.sum(keep, 1, INT32)
     front = primitives.along(Op.SLICE, sources.node, 1, 0, steps)
     forward.masks += (Mask(steps, keep.node, lengths.node, places.node, front),)
     return forward.masks[-1]

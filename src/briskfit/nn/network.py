@@ -107,8 +107,11 @@ class Network(Layer):
         if len(arrays) != len(self.inputs):
             raise ArgumentError(f"{self.name} needs an array for each of {self.input_names}.")
         values = dict(zip(self.inputs, arrays, strict=True))
+        forward = active.get()
         for wanted, array in values.items():
-            pairs = zip(wanted.shape, open_shape(array), strict=False)
+            # Masked steps count here, as they did when the model was wired.
+            sizes = [masks.padded_size(forward, n) if forward else n for n in array.node.shape]
+            pairs = zip(wanted.shape, sizes, strict=False)
             if wanted.ndim != array.ndim or any(a not in (None, b) for a, b in pairs):
                 got = open_shape(array)
                 raise ShapeError(f"{self.name} takes inputs of shape {wanted.shape}, got {got}.")
@@ -119,7 +122,7 @@ class Network(Layer):
             )
             results = trees.leaves(call.layer(*arguments, **options))
             values.update(zip(trees.leaves(call.outputs), results, strict=True))
-            if (forward := active.get()) is not None:
+            if forward is not None:
                 forward.layers.append((call.layer.name, [result.node for result in results]))
         return values
 

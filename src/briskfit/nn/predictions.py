@@ -13,11 +13,13 @@ from briskfit.graph.nodes import Node, Shape
 from briskfit.graph.rows import couples_rows
 from briskfit.graph.tracer import Array, node_of, trace
 from briskfit.nn import masks
+from briskfit.nn.arrays import check_values
 from briskfit.nn.datasets import Dataset
 from briskfit.nn.feeds import GROUP, Feed
-from briskfit.nn.forward import Pass
+from briskfit.nn.forward import Lookup, Pass
 from briskfit.nn.network import Network
 from briskfit.nn.plans import Device, Plan
+from briskfit.nn.sequences import Sequences
 
 #: What to trace, given a model and its inputs.
 Outputs = Callable[[Network, Sequence[Array]], Any]
@@ -73,6 +75,25 @@ class Prediction(Plan):
         places = None if order is None else np.argsort(order)
         return [_joined(parts, places) for parts in zip(*batches, strict=True)]
 
+    def shortcut(
+        self, x: Values, data: Dataset, lookups: Sequence[Lookup]
+    ) -> Callable[[Values], list[Values]] | None:
+        """A function that is all of `predict` for arrays like `x`, if so little is needed."""
+        (column,), call = data.inputs, self.executable.call
+        is_even = isinstance(column, Sequences) and column.even and column.ndim == x.ndim
+        if not self.is_closed or self.depends_on_batches or not (is_even or column is x):
+            return None
+        if not (is_even or lookups):
+            return call
+        shape, rest = data.arrays[0].shape, [*data.arrays[1:], *data.rulers()]
+
+        def checked_call(x: Values) -> list[Values]:
+            for lookup in lookups:
+                check_values(x, "x", lookup.rule, 0, lookup.size - 1, whole=True)
+            return call(x.reshape(shape), *rest)
+
+        return checked_call
+
     def _trimmed(self, values: Values, shape: Shape, data: Dataset) -> Any:
         if self._ragged.isdisjoint(integers.leaves(*shape)):
             return values
@@ -91,8 +112,11 @@ def _joined(parts: Sequence[Any], places: Values | None = None) -> Any:
     return whole if places is None else whole[places]
 
 
-def joined(parts: Sequence[Any]) -> Any:
-    """One output's batches from an iterable, which may each have a length of their own."""
-    if len({part.shape[1:] if isinstance(part, np.ndarray) else None for part in parts}) > 1:
-        parts = list(map(list, parts))
-    return _joined(parts)
+def joined(nest: Any, batches: Sequence[Any]) -> Any:
+    """An iterable's predictions, nested like `nest`. Batches of unequal lengths give lists."""
+    entries = [batch.values() if isinstance(batch, dict) else batch for batch in batches]
+    outputs = []
+    for parts in zip(*entries, strict=True):
+        forms = {part.shape[1:] if isinstance(part, np.ndarray) else None for part in parts}
+        outputs.append(_joined(parts if len(forms) == 1 else list(map(list, parts))))
+    return trees.refill(nest, outputs)

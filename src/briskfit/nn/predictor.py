@@ -144,10 +144,10 @@ class Predictor(Network):
                 self._specify(tuple(shape))
         return wanted is not self._inputs
 
-    def _check_lookups(self, data: Dataset, names: Sequence[str]) -> None:
+    def _check_lookups(self, data: Dataset, names: Sequence[str]) -> lookups.Lookups:
         """Raise for the first row that gives a layer such as `Embedding` a wrong index."""
         if self._lookups is None:
-            return
+            return lookups.Lookups([], [])
         data = Dataset(data.inputs, [], [])
         found = self._lookups.get(data.signature) or lookups.find(self, data)
         self._lookups[data.signature] = found
@@ -155,6 +155,7 @@ class Predictor(Network):
         if found.computed:
             plan, arguments = self._prediction(data, False, lookups.wrong_rows)
             lookups.check_computed(found, plan.run(data, arguments, None))
+        return found
 
     def predict(self, x: Any, batch_size: int | None = None, verbose: Any = 0, **rest: Any) -> Any:
         """The outputs for `x`: an array, a data frame, or a list or dict with one for each input.
@@ -221,17 +222,17 @@ class Predictor(Network):
             return lazy.predict(self, x, batch_size)
         inputs = self._named_inputs(x)
         data = Dataset(list(inputs.values()), [], [])
-        self._check_lookups(data, list(inputs))
+        found = self._check_lookups(data, list(inputs))
         self._random_calls += 1
         plan, arguments = self._prediction(data, training, outputs_of)
         results = plan.run(data, arguments, batch_size)
         if not isinstance(plan.nesting, Node):
             return trees.refill(plan.nesting, results)
-        is_plain = plan.is_closed and self._lookups is None and x is data.inputs[0]
-        if is_plain and not (training or plan.depends_on_batches):
+        if type(x) is np.ndarray and not (training or found.computed):
             if len(self._shortcuts) >= _KEPT:
                 self._shortcuts = {}
-            self._shortcuts[x.shape, x.dtype] = plan.executable.call
+            if native := plan.shortcut(x, data, [lookup for _, lookup in found.direct]):
+                self._shortcuts[x.shape, x.dtype] = native
         return results[0]
 
     def _prediction(
@@ -248,15 +249,9 @@ class Predictor(Network):
     def _predict_batches(self, stream: streams.Stream) -> Any:
         batches = []
         for item in stream:
-            rank = 1 if self._inputs is None else self.inputs[0].ndim
-            x = streams.unpacked(item, rank)[0]
-            if self._inputs is not None and len(self.inputs) > 1 and not isinstance(item, tuple):
-                x = x if isinstance(x, list | tuple | dict) else item
-            outputs = self._predict(x)
-            single = isinstance(self._outputs, Symbolic)
-            batches.append([outputs] if single else _entries(outputs))
-        return trees.refill(self._outputs, map(joined, zip(*batches, strict=True)))
-
-
-def _entries(outputs: Any) -> list[Any]:
-    return list(outputs.values() if isinstance(outputs, dict) else outputs)
+            # A list of arrays is (x, y) as PyTorch's loader gives it, or else several inputs.
+            ranks = [1] if self._inputs is None else [each.ndim for each in self.inputs]
+            whole_item = len(ranks) > 1 and isinstance(item, list) and hasattr(item[0], "ndim")
+            outputs = self._predict(item if whole_item else streams.unpacked(item, ranks[0])[0])
+            batches.append([outputs] if isinstance(self._outputs, Symbolic) else outputs)
+        return joined(self._outputs, batches)

@@ -136,6 +136,12 @@ def as_steps(value: Any, name: str, axis: int | None) -> Column:
     return as_even(column, axis)
 
 
+def as_weights(value: Any, name: str, axis: int | None) -> Column:
+    """The same, except that a column of numbers is a weight for each row."""
+    is_column = getattr(value, "shape", ())[1:] == (1,)
+    return as_steps(value, name, None if is_column else axis)
+
+
 def with_open_time(columns: Sequence[Column], shapes: Sequence[OpenShape]) -> list[Column]:
     """The inputs, as `Sequences` wherever the model leaves time open.
 

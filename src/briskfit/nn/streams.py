@@ -33,10 +33,16 @@ def _iterate(source: Any) -> Iterator[Any]:
 
 
 class Stream:
-    """Passes over an iterable. With `steps`, each takes that many from where the last stopped."""
+    """Passes over an iterable. With `steps`, each takes that many batches.
 
-    def __init__(self, source: Any, steps: int | None = None, name: str = "steps") -> None:
+    It takes them from where the last pass stopped, or without `resume`, from the start.
+    """
+
+    def __init__(
+        self, source: Any, steps: int | None = None, name: str = "steps", resume: bool = True
+    ) -> None:
         self._source, self._limit = source, None if steps is None else whole(name, steps)
+        self._resume = resume
         self._rest: Iterator[Any] = iter(())
         self.steps = self._limit or (len(source) if hasattr(source, "__len__") else None)
 
@@ -56,7 +62,7 @@ class Stream:
         if self._limit is None:
             yield from self._whole_pass()
             return
-        taken = 0
+        taken, self._rest = 0, self._rest if self._resume else iter(())
         while taken < self._limit:
             for item in itertools.islice(self._rest, self._limit - taken):
                 taken += 1

@@ -123,7 +123,7 @@ class Supervised(Predictor):
                 target = datasets.fit_targets(everything[label], head, output, label, dtype)
             if weight is not None:
                 label = datasets.label("sample_weight", head.name, len(names))
-                everything[label] = weight = sequences.as_steps(weight, label, axis)
+                everything[label] = weight = sequences.as_weights(weight, label, axis)
                 datasets.check_rows(everything)
                 datasets.check_column(
                     weight, label, "weights must be finite and not negative", 0, 3e38

@@ -86,8 +86,8 @@ class Trainable(Saved):
     ) -> Sources:
         """What `fit` runs over, given (x, y, sample_weight)."""
 
-        def read(*batch: Any) -> Dataset:
-            return self._weighted(self._dataset(*batch, remember=True), class_weight)
+        def read(x: Any, y: Any, sample_weight: Any) -> Dataset:
+            return self._weighted(self._dataset(x, y, sample_weight, remember=True), class_weight)
 
         share = real("validation_split", validation.split or 0.0, 0, 1)
         splits = bool(share) and validation.data is None
@@ -122,7 +122,8 @@ class Trainable(Saved):
         given, rows = validation.data, _rows(validation.batch_size, config.batch_size)
         if streams.is_stream(given) and not isinstance(given, tuple):
             return Streamed(
-                streams.Stream(given, validation.steps, "validation_steps"), self._dataset
+                streams.Stream(given, validation.steps, "validation_steps", resume=False),
+                self._dataset,
             )
         _refuse_steps("validation_steps", validation.steps)
         if given is None:
@@ -132,7 +133,7 @@ class Trainable(Saved):
                 "validation_data must be (x, y), (x, y, sample_weight) or an iterable of those."
             )
         try:
-            data = epochs.limited(self._dataset(*[*given, None, None][:3]), config)
+            data = epochs.limited(self._dataset(*streams.unpacked(given)), config)
         except ValueError as error:
             error.args = (f"In validation_data: {error}",)
             raise

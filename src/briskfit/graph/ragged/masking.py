@@ -82,7 +82,7 @@ class Masker:
                 operands[side] = self._blank(operands[side], summed)
             case Op.DIVIDE if self._is_count(node.inputs[1]):
                 # The mean of no steps is 0.
-                operands[1] = np.where(trace(operands[1]) == 0, 1, trace(operands[1])).node
+                operands[1] = _select((trace(operands[1]) != 0).node, operands[1], 1)
         result = node.with_inputs(operands)
         if node.op in _UNBOUNDED:
             result = self._blank(result, range(result.rank))

@@ -75,7 +75,7 @@ def _apply(node: Node, operands: Sequence[_Value]) -> _Value:
         placed = [_place(x.node, axis, node.rank) if x.lifted else x.node for x in operands]
         return _Value(node.with_inputs(placed))
     # Anything else is done for a batch of one row, and vectorised over the rows.
-    stand_ins, batches = [], {}
+    stand_ins, batches = [], dict[Node, Node]()
     for operand, lifted in operands:
         if not lifted and (own := _row_axis(operand)) is not None:
             shape = (*operand.shape[:own], 1, *operand.shape[own + 1 :])

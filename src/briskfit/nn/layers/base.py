@@ -191,7 +191,10 @@ class Layer(Holder):
         if not isinstance(shape, tuple | list) or any(
             isinstance(size, tuple | list | Tracer) for size in shape
         ):
-            raise ShapeError(f"{self.name} takes one array. Join several with Concatenate or Add.")
+            raise ShapeError(
+                f"{self.name} takes one array. Join several with Concatenate or Add; "
+                "for a list of sequences, put the layer in a model."
+            )
         if len(shape) < least_rank:
             raise ShapeError(
                 f"{self.name} needs at least {least_rank} axes, the batch first, got shape "
