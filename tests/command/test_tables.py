@@ -95,6 +95,14 @@ def test_one_row_is_read_in_the_spelling_of_the_training_table(command, orders, 
     assert "--dates" in command.fails("predict", orders.price, tmp_path / "one.csv")
 
 
+def test_the_first_of_a_few_rows_of_words_is_not_taken_for_a_header(command, tmp_path):
+    (tmp_path / "train.csv").write_text("red,box,yes\nblue,ball,no\n" * 5)
+    (tmp_path / "new.csv").write_text("red,box\nblue,ball\n")
+    command("train", tmp_path / "train.csv", "--target", "3", "--out", tmp_path / "m")
+    written = predictions(command("predict", tmp_path / "m", tmp_path / "new.csv"))
+    assert written.prediction.tolist() == ["yes", "no"]
+
+
 def test_new_categories_and_gaps_get_a_prediction_and_a_note(command, orders, tmp_path):
     frame = orders.frame[:3].assign(city="Lima", weight=np.nan, speed=["slow", "", "slow"])
     frame.to_csv(tmp_path / "new.csv", index=False)
@@ -137,6 +145,7 @@ def test_bad_data_gets_a_message(command, orders, tmp_path, change, message):
         (("--target", "speed", "--task", "regression"), "row 2, column 'speed'"),
         (("--target", "speed", "--hidden", "8,x"), "--hidden"),
         (("--target", "speed", "--rate", "0"), "--rate"),
+        (("--target", "speed", "--rate", "1e30"), "diverged at --rate"),
         (("--target", "speed", "--device", "tpu"), "tpu"),
         (("--target", "speed", "--plot", "a.txt"), "--plot must end"),
         (("--target", "speed", "--out", "absent/m"), "no folder"),

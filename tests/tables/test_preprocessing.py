@@ -47,6 +47,9 @@ KINDS = [
     ("letter", repeated("a", "A"), "2 categories"),
     ("ticket", [f"{'A' * (n % 3 == 0)}{n * 7}" for n in range(ROWS)], "identifier"),
     ("day", DAYS, "date: trend, time of year, time of week"),
+    ("compact", [int(str(day).replace("-", "")) for day in DAYS], "date"),
+    ("large", 19_500_000 + np.arange(ROWS) ** 2, "number"),
+    ("year", 1800 + np.arange(ROWS), "number"),
     ("clock", repeated("08:30", "21:15"), "date: trend"),
 ]
 

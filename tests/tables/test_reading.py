@@ -94,6 +94,7 @@ SAME = {
     "code fence": f"```csv\n{CLEAN}```\n",
     "group headings": "About,About,Facts,Facts\n" + CLEAN,
     "letter case": with_column(3, ["YES", "No", "yes ", "no"]),
+    "full width": CLEAN.replace("yes", "ｙｅｓ", 1).replace("10.125", "１０.１２５"),
     "decomposed accents": CLEAN.replace("é", "e\u0301"),
     "padding with NULs": CLEAN.replace("pear", "pear\0\0"),
     "decimal comma": with_column(2, ["1.234,5", "-2,25", "NA", "10,125"], delimiter=";"),
@@ -114,6 +115,14 @@ def test_every_way_of_saving_gives_the_same_values(read, content):
     table = read(content)
     assert table.names == HEADER
     np.testing.assert_equal(values_of(table), VALUES)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+@pytest.mark.parametrize("rows", [1, 3000])
+@pytest.mark.parametrize("word", ["é", "–0.14", "€±§¶", "Köln"])
+def test_rare_signs_survive_decoding(read, encoding, rows, word):
+    table = read(("a,b\n" + "1,Köln\n" * rows + f"2,{word}\n").encode(encoding))
+    assert [table.columns[1].text(row) for row in (0, -1)] == ["Köln", word]
 
 
 def test_compressed_text_and_parquet(read, tmp_path):
@@ -148,6 +157,7 @@ def test_skipped_rows_are_told_and_the_others_keep_their_numbers(read):
     table = read('Title\n\nx,y\n1,"two\nlines"\n\n,\n3,b\n\n')
     assert table.row_numbers.tolist() == [4, 7]
     assert table.notes == ["Skipped 1 row above the table: 'Title'.", "Skipped 2 empty rows: 5, 6."]
+    assert read("x\n1\n\n3\n\n").row_numbers.tolist() == [2, 3, 4]
 
 
 def test_quotes_in_a_tab_separated_file_may_be_plain_text(read):

@@ -18,6 +18,7 @@ from briskfit.formats.arrays import Arrays
 from briskfit.formats.tables import Column, Table
 from briskfit.formats.tables.writing import csv_chunks
 from briskfit.tabular import TRAINING
+from briskfit.tabular.features import Category
 from briskfit.tabular.loading import with_preprocessing
 from briskfit.tabular.model import TableModel
 from briskfit.tabular.preprocessing import Data
@@ -29,6 +30,10 @@ def _open(
 ) -> tuple[TableModel, Table | Arrays, Data]:
     model = with_preprocessing(load_network(path, device), path)
     preprocessing = model.preprocessing
+    only_words = all(isinstance(feature, Category) for feature in preprocessing.features)
+    if reading.header is None and not preprocessing.has_header and only_words:
+        # A few rows of words cannot show that the first of them is not a header.
+        reading = reading._replace(header=False)
     aim = target or preprocessing.target.name
     source = read_data(data, reading, "test", aim, preprocessing.columns)
     if isinstance(source, Arrays):

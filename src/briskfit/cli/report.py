@@ -79,10 +79,9 @@ def print_training(model: TableModel) -> None:
     network, record = model.network, model.network.extras[TRAINING]
     held, shape = record["validation_rows"], network.inputs[0].shape[1:]
     sizes = [math.prod(size or 0 for size in shape), *record["hidden"], network.outputs[0].shape[1]]
-    validation = (
-        f"{held:,} to validate, {record['split']}" if held else f"to validate {record['split']}"
-    )
-    section("Rows", [f"{record['training_rows']:,} to train; {validation}"])
+    validation = f"{held:,}" if held else "none"
+    rows = f"{record['training_rows']:,} to train; {validation} to validate, {record['split']}"
+    section("Rows", [rows])
     section("Network", [f"{'-'.join(map(str, sizes))}, with {network.count_params():,} weights"])
     end = "stopped early" if record["stopped_early"] else "reached the limit of --epochs"
     kept = f"kept epoch {record['best_epoch']:,}, the best"

@@ -15,7 +15,7 @@ from briskfit.checks import positive, real
 from briskfit.cli import options, report
 from briskfit.cli.files import Reading, check_output, read_data
 from briskfit.cli.progress import Progress
-from briskfit.errors import ArgumentError
+from briskfit.errors import ArgumentError, DivergenceError
 from briskfit.extras import needs_extra
 from briskfit.files import write_atomically
 from briskfit.formats.arrays import Arrays
@@ -91,8 +91,8 @@ def train(
 
     reading = Reading(header, separator, decimal, dates, missing)
     source = read_data(data, reading, "train", target, [target] if target else [])
-    named = [_names(given, source) for given in (drop, categorical, numeric)]
-    choices = Choices(target, task and str(task), *named, validation=validation, seed=seed)  # type: ignore[misc]
+    drop, categorical, numeric = (_names(given, source) for given in (drop, categorical, numeric))
+    choices = Choices(target, task, drop, categorical, numeric, validation, seed)
     if isinstance(source, Arrays):
         prepared = prepare_arrays(source, choices)
     elif target is None:
@@ -106,8 +106,11 @@ def train(
         report.section("Data", [f"{data}: {_outline(source)}"])
         report.print_columns(prepared.preprocessing)
 
-    with Progress() as progress:
-        model, history = training.train(prepared, settings, [progress])
+    try:
+        with Progress() as progress:
+            model, history = training.train(prepared, settings, [progress])
+    except DivergenceError:
+        raise DivergenceError(f"Training diverged at --rate {rate:g}. Try a lower one.") from None
     model.save(out)
     if plot is not None:
         _draw(history, model.network.extras[TRAINING]["best_epoch"], plot)

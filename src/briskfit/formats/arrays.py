@@ -62,7 +62,10 @@ def read_npz(path: Path, part: str, target: str | None) -> Arrays:
         try:
             archive = np.lib.npyio.NpzFile(file)
             names = _choose(path, archive.files, part, target)
-            sizes = {x.filename.removesuffix(".npy"): x.file_size for x in archive.zip.infolist()}
+            sizes = {
+                x.filename.removesuffix(".npy"): x.file_size
+                for x in zipfile.ZipFile(file).infolist()
+            }
             check_memory(f"The arrays in {path}", sum(map(sizes.__getitem__, names)), "Use fewer.")
             x, *y = [np.asarray(archive[name]) for name in names]
         except DataError:

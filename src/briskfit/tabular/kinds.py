@@ -17,10 +17,16 @@ from briskfit.tabular.features import Category, Date, Feature, Number
 FEW = 20
 
 _IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]|^unnamed: ?0$)|[a-z]I[dD]$")
+#: Columns of such names count rows too, but they also carry a trend.
+_TIME = re.compile(r"(^|[\W_])(year|month|week|day|hour|minute|time|step|age|t)s?($|[\W_])", re.I)
 
 
 def kind_of(cells: Cells, column: Column) -> str:
     """One of "number", "date" and "category". A few stray words do not make a category."""
+    numbers = cells.glance(column, "number")
+    known = numbers[~np.isnan(numbers)]
+    if len(known) and known.min() >= 19000101 and known.max() <= 20991231:
+        return "number" if np.isinf(cells.glance(column, "date")).any() else "date"
     if isinstance(column.cells, np.ndarray):
         return "number"
     for kind in ("number", "date"):
@@ -79,7 +85,8 @@ def _choose(cells: Cells, column: Column, rows: Values, forced: str | None) -> F
         )
     if kind == "date":
         return Date.fit(name, values)
-    return "row number" if not forced and _counts_rows(every) else Number.fit(name, values)
+    counter = not forced and not _TIME.search(name) and _counts_rows(every)
+    return "row number" if counter else Number.fit(name, values)
 
 
 def choose_features(

@@ -107,7 +107,7 @@ class TableModel:
         wanted, got = self.network.inputs[0].shape[1:], arrays.x.shape[1:]
         if None in wanted:
             return arrays.x
-        sizes = [[size for size in shape if size != 1] for shape in (wanted, got)]
+        sizes = [[size for size in shape if size and size != 1] for shape in (wanted, got)]
         flat = 1 in map(len, sizes) and math.prod(sizes[0]) == math.prod(sizes[1])
         if sizes[0] != sizes[1] and not flat:
             raise ShapeError(

@@ -112,9 +112,9 @@ def _split(
 ) -> tuple[Values, int, str]:
     """The rows with those to train on first, how many those are, and how they were chosen."""
     if not choices.validation:
-        return rows, len(rows), "none, as asked"
+        return rows, len(rows), "as asked"
     if len(rows) < _ENOUGH_TO_HOLD_OUT:
-        return rows, len(rows), f"none, with under {_ENOUGH_TO_HOLD_OUT} rows"
+        return rows, len(rows), f"with under {_ENOUGH_TO_HOLD_OUT} rows"
     training = len(rows) - min(max(1, round(choices.validation * len(rows))), len(rows) - 2)
     if timeline is not None:
         # A random choice would let the model see the future of each row that it is scored on.

@@ -82,9 +82,11 @@ class Preprocessing:
         without_target = [name for name in self.columns if name != self.target.name]
         for names in (self.columns, without_target):
             if len(names) == len(table.columns):
-                note = "Matched its columns by position, since only one of the tables has a header."
-                if table.has_header != self.has_header and note not in table.notes:
-                    table.notes.append(note)
+                if table.has_header != self.has_header:
+                    seen = (
+                        f"the header {listed(table.names, 3)}" if table.has_header else "no header"
+                    )
+                    table.notes.append(f"Found {seen}, unlike in training, so went by position.")
                 return dict(zip(names, table.columns, strict=True))
         whose = "The training table had" if table.has_header else "It seems to have"
         raise DataError(

@@ -94,7 +94,7 @@ class Quantities:
                 f"{cells.table.source} has {len(columns)}."
             )
         values = np.stack([cells.numbers(column) for column in columns], axis=1)
-        return values, ~np.isnan(values).any(axis=1)
+        return values, ~np.isnan(values.sum(axis=1))
 
     def remember(self, truth: Values) -> None:
         self.usual = truth.mean(axis=0).tolist()

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from briskfit import callbacks, layers, optimizers
+from briskfit import callbacks, initializers, layers, optimizers
 from briskfit.backends.protocol import Values
 from briskfit.nn.arrays import chunks
 from briskfit.nn.progress import History
@@ -61,7 +61,9 @@ def train(
     start = [layers.Input(x.shape[1:], name="inputs"), *_scaling(x[:rows])]
     network = Sequential(start, seed=settings.seed, dtype=dtype)
     for size in settings.hidden:
-        network.add(layers.Dense(size, "relu"))
+        # With biases of 0 every unit would bend at the mean, and curves would be learnt slowly.
+        biases = initializers.RandomUniform(-0.3, 0.3)
+        network.add(layers.Dense(size, "relu", bias_initializer=biases))
         if settings.dropout:
             network.add(layers.Dropout(settings.dropout))
     network.add(last).compile(

@@ -42,10 +42,11 @@ def read_table(
     with accessing(path, "read"):
         if suffix in (".parquet", ".pq"):
             return arrow.read_parquet(path)
-        return delimited.read_delimited(str(path), _read_bytes(path), expected, header, separator)
+        text = delimited.decode(str(path), _read_bytes(path))
+    return delimited.read_delimited(str(path), text, expected, header, separator)
 
 
-def _read_bytes(path: Path) -> bytes:
+def _read_bytes(path: Path) -> bytearray:
     def check(size: int) -> None:
         check_count(f"the bytes of text in {path}", size, TEXT_BYTES, "Convert it to Parquet.")
 
@@ -58,4 +59,4 @@ def _read_bytes(path: Path) -> bytes:
                 check(len(content))
     except (EOFError, lzma.LZMAError, zlib.error) as error:
         raise DataError(f"{path} is damaged or cut short: {error}.") from None
-    return bytes(content)
+    return content

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +17,12 @@ from briskfit.formats.tables.table import Column, Table, counted, listed
 Floats = NDArray[np.float64]
 #: The values of a column's cells under each convention.
 Readings = dict[str, Floats]
+
+#: For each kind: its reader, its two conventions, and the signs without which they agree.
+_CONVENTIONS: dict[str, tuple[Callable[[str, str], float], tuple[str, str], str]] = {
+    "number": (read_number, (".", ","), "[.,．，]"),
+    "date": (read_date, ("dmy", "mdy"), r"(?m)^[A-Za-z, ]*\d\d?[-/ ／] ?\d\d?[-/ ／]"),
+}
 
 
 @dataclass(frozen=True)
@@ -60,28 +67,25 @@ class Cells:
         return Spelling(agreed[0], agreed[1], sorted(self.missing))
 
     def _read(self, column: Column, kind: str) -> Readings:
-        """The readings that leave the fewest rows unread. Equal ones count as one."""
         if (column, kind) not in self._readings:
-            read, given, options, signs = self._conventions(kind)
-            words, codes = column.words
-            if self.missing:
-                words = ["" if word.casefold() in self.missing else word for word in words]
-            text = "".join(words)
-            tried = [given] if given else options[: 1 + any(sign in text for sign in signs)]
-            every = {way: np.array([read(word, way) for word in words]) for way in tried}
-            unread = {way: np.isinf(values)[codes].sum() for way, values in every.items()}
-            best = {way: every[way] for way in tried if unread[way] == min(unread.values())}
-            if len(best) == 2 and np.array_equal(*best.values(), equal_nan=True):  # type: ignore[call-arg]
-                best = {"": best[tried[0]]}
-            self._readings[column, kind] = (
-                best if given or len(tried) == 2 else {"": best[tried[0]]}
-            )
+            self._readings[column, kind] = self._best_readings(column, kind)
         return self._readings[column, kind]
 
-    def _conventions(self, kind: str) -> tuple[Callable[..., float], str | None, list[str], str]:
-        if kind == "number":
-            return read_number, self.given.decimal, [".", ","], ".,"
-        return read_date, self.given.dates, ["dmy", "mdy"], "/- "
+    def _best_readings(self, column: Column, kind: str) -> Readings:
+        """Those that leave the fewest rows unread. If the convention is moot, its key is ""."""
+        read, (first, second), signs = _CONVENTIONS[kind]
+        words, codes = column.words
+        if self.missing:
+            words = ["" if word.casefold() in self.missing else word for word in words]
+        given = self.given.decimal if kind == "number" else self.given.dates
+        values = np.array([read(word, given or first) for word in words])
+        if given or not re.search(signs, "\n".join(words)):
+            return {given or "": values}
+        both = {first: values, second: np.array([read(word, second) for word in words])}
+        if np.array_equal(both[first], both[second], equal_nan=True):
+            return {"": values}
+        unread = {way: np.isinf(both[way])[codes].sum() for way in both}
+        return {way: both[way] for way in both if unread[way] == min(unread.values())}
 
     def glance(self, column: Column, kind: str) -> Floats:
         """Each row as a "number" or a "date" in any convention, or as `UNREADABLE`."""
@@ -148,7 +152,8 @@ class Cells:
             either = " or ".join(f"{read_number(word, mark):g}" for mark in ".,")
             advice = "Pass --decimal . or --decimal , to say which is the decimal mark."
             raise self.table.error(row, column, f"{word!r} could be {either}. {advice}")
-        if not self._proven_decimal and "," in word:
+        plain = mark == "." and "," not in word
+        if not plain and not (self._proven_decimal and separator == ";"):
             self._assume(column, f"{word!r} as {read_number(word, mark):g}", "--decimal")
         return mark
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import itertools
+import math
 import re
 from collections.abc import Collection
 from typing import Any
@@ -20,6 +21,8 @@ from briskfit.formats.tables.arrow import from_arrow
 from briskfit.formats.tables.header import Layout, find_layout
 from briskfit.formats.tables.table import PADDING, Column, Table, counted, distinct_names, listed
 
+#: In order of preference: text is hardly ever valid UTF-8 by chance.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 #: The lines, and the characters, that are searched for the separator and the header.
 _TOP_LINES, _TOP_CHARACTERS = 200, 1 << 14
 _QUOTED = r'"(?:[^"]++|"")*+"'
@@ -27,9 +30,8 @@ _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 
 
 def read_delimited(
-    source: str, data: bytes, expected: Collection[str], header: bool | None, separator: str | None
+    source: str, text: str, expected: Collection[str], header: bool | None, separator: str | None
 ) -> Table:
-    text = _decode(source, data)
     separator = separator or _find_separator(text)
     text, quoted = _prepare(source, text, separator)
     top = _top_records(text, separator, quoted)
@@ -50,6 +52,9 @@ def read_delimited(
     kept = np.logical_or.reduce(filled)
     if not kept.any():
         raise DataError(f"{source} has a header, but no rows of data.")
+    if len(columns) == 1:
+        # Here an empty row is the only way to write a missing value.
+        kept[kept.argmax() : len(kept) - kept[::-1].argmax()] = True
     for column in columns:
         column.codes = column.codes[kept]
     table = Table(source, columns, row_numbers[kept], layout.header is not None, separator)
@@ -58,10 +63,12 @@ def read_delimited(
     return table
 
 
-def _decode(source: str, data: bytes) -> str:
-    match = charset_normalizer.from_bytes(
-        data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0, preemptive_behaviour=False
-    ).best()
+def decode(source: str, data: bytearray) -> str:
+    # The library ranks by how much a reading looks like prose, which tables never do.
+    matches = charset_normalizer.from_bytes(
+        data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
     if match is None:
         raise DataError(f"{source} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
     # Fixed-width exports pad with NULs, and old DOS ones end in Ctrl-Z.
@@ -108,7 +115,7 @@ def _prepare(source: str, text: str, separator: str) -> tuple[str, bool]:
 
 def _top_records(text: str, separator: str, quoted: bool) -> list[list[str]]:
     lines = (line[0] for line in re.finditer(r".*\n", text))
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     limit = csv.field_size_limit(len(text))
     try:
         records = itertools.islice(

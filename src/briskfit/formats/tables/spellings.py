@@ -45,7 +45,9 @@ _DATE = re.compile(
     rf"(\d{{4}}|\d\d?)(?:,?[ t]{_CLOCK}(?: utc)?)?"
 )
 _TIME = re.compile(_CLOCK)
-_ISO = re.compile(r"\d{4}-\d\d(-\d\d)?")
+_ISO = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:[\d:.,]+(Z|[-+][\d:]+)?)?)?|(19|20)\d{6}")
+_EPOCH, _LOCAL_EPOCH = datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1)
+_DECIMAL = re.compile(r"[-+]?\d{1,15}(\.\d*)?")
 
 
 def _plain(word: str) -> str:
@@ -54,6 +56,8 @@ def _plain(word: str) -> str:
 
 def read_number(word: str, decimal: str) -> float:
     """Read "1,234.5", "(12)", "12-", "$3" or "45%", with `decimal` as the decimal mark."""
+    if word.isdecimal() and len(word) < 100:
+        return float(word)
     match = _NUMBER[decimal].fullmatch(_plain(word))
     if match is None:
         return math.nan if word.lower() in GAPS else UNREADABLE
@@ -66,12 +70,17 @@ def read_number(word: str, decimal: str) -> float:
 def read_date(word: str, order: str) -> float:
     """Seconds since 1970, in UTC if a zone is given. `order`, "dmy" or "mdy", settles 1/2/2024."""
     try:
-        return _moment(_plain(word), order).timestamp()
-    except (ValueError, KeyError, OverflowError):
+        moment = _moment(_plain(word), order)
+    except (ValueError, KeyError):
+        return UNREADABLE
+    if moment is None:
         return math.nan if word.lower() in GAPS else UNREADABLE
+    return (moment - (_EPOCH if moment.tzinfo else _LOCAL_EPOCH)).total_seconds()
 
 
-def _moment(word: str, order: str) -> datetime:
+def _moment(word: str, order: str) -> datetime | None:
+    if _ISO.fullmatch(word):
+        return datetime.fromisoformat(word + "-01" if len(word) == 7 else word)
     if time := _TIME.fullmatch(word.lower()):
         return _at(1970, 1, 1, *time.groups())
     if date := _DATE.fullmatch(word.lower()):
@@ -83,14 +92,11 @@ def _moment(word: str, order: str) -> datetime:
         else:
             month, day, year = first, second, third
         if len(year) == 1:
-            raise ValueError(word)
+            return None
         # POSIX reads two digits as a year from 1969 to 2068.
         full_year = int(year) if len(year) == 4 else (int(year) - 69) % 100 + 1969
         return _at(full_year, _MONTHS[month] if month.isalpha() else int(month), int(day), *clock)
-    if not _ISO.match(word):
-        raise ValueError(word)
-    moment = datetime.fromisoformat(word + "-01" if len(word) == 7 else word)
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return None
 
 
 def _at(year: int, month: int, day: int, *clock: str | None) -> datetime:
@@ -109,10 +115,10 @@ def is_value(word: str) -> bool:
 
 def category_key(word: str) -> str:
     """What all spellings of a category share: "Red" and "RED ", or "1" and "1.0". "" is missing."""
-    plain = " ".join(unicodedata.normalize("NFC", word).split())
+    plain = " ".join(unicodedata.normalize("NFKC", word).split())
     if plain.lower() in MISSING:
         return ""
-    if re.fullmatch(r"[-+]?\d{1,15}(\.\d*)?", plain):
+    if _DECIMAL.fullmatch(plain):
         return spell(float(plain))
     # Codes of one letter often use both cases, for different things.
     return plain if len(plain) == 1 else plain.casefold()

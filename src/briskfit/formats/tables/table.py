@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,7 +36,7 @@ def listed(items: Iterable[Any], most: int = 8) -> str:
     return ", ".join(map(repr, every[:most])) + rest
 
 
-def counted(count: int, noun: str) -> str:
+def counted(count: int | np.integer[Any], noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
@@ -74,7 +74,7 @@ class Column:
         whole = numbers.dtype.kind != "f"
         return list(map(str if whole else spell, numbers.tolist())), places[self.codes]
 
-    def text(self, row: int) -> str:
+    def text(self, row: SupportsIndex) -> str:
         cell = self.cells[self.codes[row]]
         return cell if isinstance(cell, str) else spell(cell)
 
@@ -116,7 +116,7 @@ class Table:
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
-    def error(self, row: int, column: Column, problem: str) -> DataError:
+    def error(self, row: SupportsIndex, column: Column, problem: str) -> DataError:
         place = f"{self.source}, row {self.row_numbers[row]}, column {column.name!r}"
         return DataError(f"{place}: {problem}")
 
