@@ -1,5 +1,6 @@
 """Two worker processes on loopback give the results of one process, even if one of them dies."""
 
+import itertools
 import os
 import signal
 
@@ -81,20 +82,27 @@ def test_fit_many(passing, need):
 
 
 @pytest.mark.filterwarnings("ignore:Stochastic Optimizer")
-def test_a_search_through_joblib(passing, need):
+@pytest.mark.parametrize(
+    ("passing", "broadcast"), [("calm", False), ("killed", True)], indirect=["passing"]
+)
+def test_a_search_through_joblib(passing, broadcast, client, need):
     joblib, selection = need("joblib"), need("sklearn.model_selection")
     estimator = need("briskfit.sklearn").MLPClassifier((8,), max_iter=5, random_state=0)
     y = X[:, :3].argmax(1)
+    folds = list(selection.StratifiedKFold(3).split(X, y))
 
-    def scoring(fitted, x, labels):
-        return passing(-fitted.loss_ + fitted.score(x, labels))
+    def scoring(fitted, *held):
+        return passing(-fitted.loss_ + fitted.score(*held))
 
     def scores(jobs):
         grid = {"alpha": [0, 1], "learning_rate_init": [0.003, 0.03]}
-        search = selection.GridSearchCV(estimator, grid, scoring=scoring, cv=3, n_jobs=jobs)
+        search = selection.GridSearchCV(estimator, grid, scoring=scoring, cv=folds, n_jobs=jobs)
         return search.fit(X, y).cv_results_["mean_test_score"]
 
-    with joblib.parallel_config(backend="dask"):
+    # Left to itself, joblib puts each array on one worker, with which it would be lost.
+    everywhere = [X, y, *itertools.chain(*folds)] if broadcast else None
+    client.amm.stop()  # It would delete the copies.
+    with joblib.parallel_config(backend="dask", scatter=everywhere):
         found = scores(-1)
     assert len(set(found)) == 4
     assert_array_equal(found, scores(None))
