@@ -19,7 +19,7 @@ from briskfit.backends import describe_device
 from briskfit.errors import BriskfitError
 
 #: Modules that are commands of their own.
-_OWN_OPTIONS = ("batching", "fitting", "scaling")
+_OWN_OPTIONS = ("batching", "chart", "fitting", "scaling")
 
 
 def parse_options() -> argparse.Namespace:
@@ -32,7 +32,7 @@ def parse_options() -> argparse.Namespace:
     add("--seconds", type=float, default=0.2, help="the length of a turn (default: 0.2)")
     add("--random", type=int, default=0, metavar="N", help="also draw N models")
     add("--seed", type=int, default=0, help="of the drawn models (default: 0)")
-    add("--family", choices=["dense", "conv"], default="dense", help="of the drawn models")
+    add("--family", choices=workloads.FAMILIES, default="dense", help="of the drawn models")
     add("--device", default="cpu", help="such as webgpu; PyTorch and JAX then use the GPU too")
     add("--verbose", action="store_true", help="show every set-up, not only the fastest")
     add("--json", action="store_true", help="print JSON, and the table on standard error")

@@ -109,7 +109,7 @@ OPTIMIZERS = ["adam", "adamw", "sgd", "rmsprop", "adagrad"]
 
 def named(name: str) -> list[Workload]:
     """A row, a group of rows, or a random model such as dense-0-3; nothing for another name."""
-    if found := re.fullmatch(r"(dense|conv)-(\d+)-(\d+)", name):
+    if found := re.fullmatch(r"(dense|conv|recurrent)-(\d+)-(\d+)", name):
         return [draw(found[1], int(found[2]), int(found[3]))]
     return ROWS.get(name, [])
 
@@ -121,7 +121,7 @@ def draw(family: str, seed: int, number: int) -> Workload:
     activation, loss, optimizer = (
         source.choice(names + names[:1] * 2) for names in (ACTIVATIONS, LOSSES, OPTIMIZERS)
     )
-    shape, layers, batch = {"dense": _draw_dense, "conv": _draw_conv}[family](source, activation)
+    shape, layers, batch = FAMILIES[family](source, activation)
     head = Dense(_size(source, 2 if "categorical" in loss else 1, 30))
     return Workload(f"{family}-{seed}-{number}", shape, (*layers, head), batch, loss, optimizer)
 
@@ -177,3 +177,13 @@ def _draw_block(
         inner = Conv(shape[-1], 3, padding="same")
         layers = [Residual((replace(inner, activation=activation), inner), activation), conv]
     return layers + [Pool(source.choice(["max", "max", "average"]))] * (stride == 1)
+
+
+def _draw_recurrent(source: random.Random, activation: str) -> tuple[Shape, list[Layer], int]:
+    layers: list[Layer] = [Recurrent(source.choice(["GRU", "LSTM"]), _size(source, 8, 256))]
+    if source.random() < 0.4:
+        layers.append(Dense(_size(source, 16, 128), activation))
+    return (_size(source, 8, 128), _size(source, 1, 64)), layers, _size(source, 2, 256)
+
+
+FAMILIES = {"dense": _draw_dense, "conv": _draw_conv, "recurrent": _draw_recurrent}
