@@ -52,6 +52,12 @@ class TableModel:
     def summary(self) -> None:
         self.network.summary()
 
+    def count_params(self) -> int:
+        return self.network.count_params()
+
+    def get_weights(self) -> list[Values]:
+        return self.network.get_weights()
+
     def save(self, path: FilePath) -> None:
         self.network.extras[PREPROCESSING] = self.preprocessing.to_dict()
         self.network.save(path, include_optimizer=False)
