@@ -63,7 +63,8 @@ class Bench:
         # A slow library gets shorter epochs, not longer rounds. Smaller data can only help it.
         repeats, taken = 1, 0.0
         while taken < seconds / 8:
-            taken = self._time(variant, rows, repeats)
+            # The better of two, since a one-off cost would make every round far too short.
+            taken = min(self._time(variant, rows, repeats) for _ in range(2))
             wanted = rows * repeats * seconds / taken
             longer = min(max(int(wanted) // batch * batch, rows), most)
             if longer != rows and self.workload.task != "predict":

@@ -19,8 +19,10 @@ from briskfit.errors import ArgumentError
 from briskfit.graph import integers, primitives
 from briskfit.graph.program import Program
 
-#: A thread pays for itself with this many cycles between barriers, and this many in a whole call.
+#: A thread may pay for itself with this many cycles between barriers, and this many in a whole call.
 _CYCLES_PER_BARRIER, _CYCLES_PER_CALL = 2000, 30_000
+#: With this many times as much, it nearly always does.
+_SURE = 6
 #: Cycles between two choices of threads. Where cores are taken, a bad choice is very slow.
 _TRIAL_CYCLES, _PIECE_CYCLES = 1_500_000, 15_000_000
 #: How many forms of input keep their frame and arena between calls.
@@ -84,7 +86,8 @@ class _Call:
         each = max(_CYCLES_PER_CALL, steps * words[Slot.BARRIERS] * _CYCLES_PER_BARRIER)
         most = min(self.limit, self.cycles // each)
         if most > self.tuner.most:
-            self.tuner = Tuner(most)
+            # A short run ends before any trial, so it starts on threads that are sure to pay.
+            self.tuner = Tuner(most, max(1, self.cycles // (_SURE * each)))
         size = words[Slot.SHARED_BYTES] + self.tuner.most * words[Slot.SCRATCH_BYTES]
         if size > self.arena.size or not words[Slot.ARENA]:
             self.arena = allocate(size)

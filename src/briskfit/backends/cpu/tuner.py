@@ -14,8 +14,9 @@ _SHORTEST_WAIT, _LONGEST_WAIT = 0.02, 20.0
 
 
 class Tuner:
-    def __init__(self, most: int) -> None:
-        self.most = self.threads = self._best = most
+    def __init__(self, most: int, first: int | None = None) -> None:
+        self.most = most
+        self.threads = self._best = min(most, first or most)
         #: Seconds of work so far. Waits are counted on this clock, so idle time causes no trials.
         self._clock = 0.0
         self._best_pace = 0.0
