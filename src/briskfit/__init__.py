@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from briskfit import (
     activations,
     batching,
+    constraints,
     initializers,
     layers,
     losses,
@@ -13,6 +14,7 @@ from briskfit import (
     models,
     ops,
     optimizers,
+    preprocessing,
     regularizers,
     utils,
 )
@@ -48,6 +50,7 @@ __all__ = [
     "activations",
     "batching",
     "callbacks",
+    "constraints",
     "curve_fit",
     "devices",
     "fit_many",
@@ -63,6 +66,7 @@ __all__ = [
     "models",
     "ops",
     "optimizers",
+    "preprocessing",
     "regularizers",
     "utils",
 ]

@@ -29,6 +29,7 @@ from briskfit.nn.activations import (
     swish,
     tanh,
 )
+from briskfit.nn.configurable import serialize
 
 __all__ = [
     "cos",
@@ -50,6 +51,7 @@ __all__ = [
     "relu",
     "relu6",
     "selu",
+    "serialize",
     "sigmoid",
     "silu",
     "sin",

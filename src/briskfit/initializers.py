@@ -1,5 +1,6 @@
 """First values for weights."""
 
+from briskfit.nn.configurable import serialize
 from briskfit.nn.initializers import (
     Constant,
     GlorotNormal,
@@ -45,4 +46,5 @@ __all__ = [
     "glorot_uniform",
     "he_normal",
     "he_uniform",
+    "serialize",
 ]

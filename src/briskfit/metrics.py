@@ -1,5 +1,14 @@
 """Metrics, exact over an epoch. `compile` also takes any `fn(y_true, y_pred)` in NumPy."""
 
+from briskfit.losses import (
+    binary_crossentropy,
+    categorical_crossentropy,
+    mae,
+    mean_absolute_error,
+    mean_squared_error,
+    mse,
+    sparse_categorical_crossentropy,
+)
 from briskfit.nn.metrics import get
 from briskfit.nn.metrics.base import Batch, Metric
 from briskfit.nn.metrics.classification import (
@@ -56,5 +65,12 @@ __all__ = [
     "TopKCategoricalAccuracy",
     "TrueNegatives",
     "TruePositives",
+    "binary_crossentropy",
+    "categorical_crossentropy",
     "get",
+    "mae",
+    "mean_absolute_error",
+    "mean_squared_error",
+    "mse",
+    "sparse_categorical_crossentropy",
 ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -194,3 +194,11 @@ def _scan_eagerly(step: Any, carry: Any, sequences: Any, count: Any, reverse: bo
         return carry, trees.map_leaves(lambda y: np.asarray(y)[None][:0], output)
     columns = zip(*map(trees.leaves, outputs[::direction]), strict=True)
     return carry, trees.refill(outputs[0], map(np.stack, columns))
+
+
+if not TYPE_CHECKING:  # A checker would take every name as present.
+
+    def __getattr__(name: str) -> Any:
+        """Keras's `ops` has NumPy's functions and the activations too, so say where those are."""
+        remedy = f"np.{name}" if name in np.__all__ else "NumPy or briskfit.activations"
+        raise AttributeError(f"briskfit.ops has only what NumPy lacks, not {name!r}. Use {remedy}.")

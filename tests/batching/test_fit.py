@@ -143,7 +143,7 @@ def test_a_memory_map_is_not_copied(tmp_path, length):
         ({"x": X, "y": Y, "batching": BatchConfig(sampling="weighted")}, "needs weights"),
         ({"x": X, "y": Y, "batching": BatchConfig(99, drop_last=True)}, "leaves no batch"),
         ({"x": X, "y": Y, "batching": BatchConfig(collation="concatenate")}, "native code"),
-        ({"x": X, "y": Y, "steps_per_epoch": 2}, "only for an iterable"),
+        ({"x": X, "y": Y, "validation_steps": 2}, "needs validation_data"),
         ({"x": iter(BATCHES), "epochs": 2}, "A generator is spent"),
         ({"x": iter(BATCHES), "y": Y}, "y cannot be used"),
         ({"x": BATCHES, "batch_size": 8}, "batch_size cannot be used"),

@@ -115,9 +115,7 @@ def test_bad_arguments(make, message):
         make()
 
 
-@pytest.mark.parametrize(
-    "options", [{"kernel_constraint": "non_neg"}, {"depthwise_initializer": "ones"}]
-)
+@pytest.mark.parametrize("options", [{"lora_rank": 2}, {"depthwise_initializer": "ones"}])
 def test_unsupported_arguments_raise(options):
     with pytest.raises(ArgumentTypeError, match=f"Conv2D does not support .*{next(iter(options))}"):
         layers.Conv2D(1, 1, **options)

@@ -93,7 +93,7 @@ def test_activations(keras):
     x = np.linspace(-8, 8, 66, dtype="float32").reshape(6, 11)
     shared = [name for name in bf.activations.__all__ if hasattr(keras.activations, name)]
     assert len(shared) > 15
-    for name in set(shared) - {"get"}:
+    for name in set(shared) - {"get", "serialize"}:
         assert_all_close([bf.activations.get(name)(x)], [keras.activations.get(name)(x)])
     assert_all_close([bf.activations.gelu(x, True)], [keras.activations.gelu(x, True)])
 

@@ -21,7 +21,9 @@ ENDINGS = [
     (lambda: [layers.Activation("sigmoid"), layers.Dropout(0.5), layers.Rescaling(0.9)], False),
     *[
         (lambda name=name: [layers.Activation(name)], False)
-        for name in sorted(set(bf.activations.__all__) - {"get", "linear", "log_softmax"})
+        for name in sorted(
+            set(bf.activations.__all__) - {"get", "serialize", "linear", "log_softmax"}
+        )
     ],
 ]
 

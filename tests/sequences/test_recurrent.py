@@ -192,7 +192,7 @@ def test_computed_tokens_are_checked_but_not_their_padding():
     [
         (lambda: layers.GRU(0), "units"),
         (lambda: layers.LSTM(2, stateful=True), "stateful"),
-        (lambda: layers.LSTM(2, kernel_constraint="max_norm"), "kernel_constraint"),
+        (lambda: layers.LSTM(2, time_major=True), "time_major"),
         (lambda: layers.GRU(2, dropout=1), "dropout"),
         (lambda: layers.GRU(2)(X[0]), "return_sequences=True"),
         (lambda: layers.LSTM(2)(X, initial_state=X[:, 0, :2]), "must be 2 array"),

@@ -41,6 +41,8 @@ _IDLE: dict[str, tuple[Any, ...]] = {
     "summation_method": ("interpolation",),
     "synchronized": (False,),
     "use_ema": (False,),
+    "use_multiprocessing": (False,),
+    "workers": (1,),
 }
 
 

@@ -174,3 +174,8 @@ class Configurable:
 
         options = Decoder(custom_objects).decode_all(config)
         return cls(*options.pop(UNNAMED, ()), **options)
+
+
+def serialize(value: _Result) -> _Result:
+    """What a layer's `get_config` should hold for an object: the object, which `save` encodes."""
+    return value

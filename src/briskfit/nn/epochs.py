@@ -32,7 +32,7 @@ class Part(NamedTuple):
     typical: int
     #: The length that a batch is padded to, given its longest row's.
     padded: Callable[[Any], Any] | None = None
-    #: If it is one batch of several, the share of the pass that is done with it; 0 if unknown.
+    #: If it is one part of several, the share of the epoch that is done with it; 0 if unknown.
     share: float | None = None
 
     def run(
@@ -79,10 +79,12 @@ def run(
     return totals.logs()
 
 
-def in_turn(data: Dataset, batch_size: int) -> Part:
-    """All the rows, for evaluation. Sequences get an order, so that they may be sorted."""
-    if data.chosen is None and data.sequences:
+def in_turn(data: Dataset, batch_size: int, steps: int | None = None) -> Part:
+    """The rows, or their first `steps` batches. Sequences get an order, so they may be sorted."""
+    if data.chosen is None and (data.sequences or steps):
         data = data._replace(chosen=np.arange(data.rows, dtype=np.int32))
+    if steps and data.chosen is not None:
+        data = data._replace(chosen=data.chosen[: steps * batch_size])
     return Part(data, data.chosen, batch_size, bucket(batch_size))
 
 
@@ -138,10 +140,18 @@ def limited(data: Dataset, config: BatchConfig) -> Dataset:
 
 
 class Sampled:
-    """Epochs over a data set. `classes` gives the class of each row, if a sampler needs it."""
+    """Epochs over a data set. `classes` gives the class of each row, if a sampler needs it.
+
+    An epoch is one pass, or the next `steps` batches from passes that follow each other.
+    """
 
     def __init__(
-        self, data: Dataset, config: BatchConfig, seed: int, classes: Callable[[], Values | None]
+        self,
+        data: Dataset,
+        config: BatchConfig,
+        seed: int,
+        classes: Callable[[], Values | None],
+        steps: int | None = None,
     ) -> None:
         self.statistics, self.batch_size = BatchStatistics(), config.batch_size
         # Within one batch, the order changes nothing but rounding.
@@ -159,21 +169,33 @@ class Sampled:
         chosen = slice(None) if data.chosen is None else data.chosen
         columns = [None if x is None else x[chosen] for x in (labels, weights, lengths)]
         self._data, self._sampler = data, BatchSampler(data.rows, config, *columns)
-        self.steps: int | None = len(self._sampler)
-        self.arrays = data.arrays
-        if not self.steps:
+        self.steps, self.arrays = steps or len(self._sampler), data.arrays
+        self._latest: tuple[int, Values] | None = None
+        if not len(self._sampler):
             raise DataError(
                 f"drop_last leaves no batch of {self.batch_size} from {data.rows} rows. "
                 "Use a smaller batch_size."
             )
 
+    def _order(self, number: int) -> Values:
+        """The rows of that pass, which several short epochs may share."""
+        if self._latest is None or self._latest[0] != number:
+            self._latest = None  # Two orders are never held at once.
+            order, chosen = self._sampler.order(number), self._data.chosen
+            self._latest = (number, order if chosen is None else chosen[order])
+        return self._latest[1]
+
     def parts(self, epoch: int) -> Iterator[Part]:
-        data, order, size = self._data, self._sampler.order(epoch), self.batch_size
-        order = order if data.chosen is None else data.chosen[order]
-        typical = size if len(order) > size else bucket(len(order))
-        part = Part(data, order, size, typical, self._config.padded_lengths)
-        yield part
-        _record(self.statistics, part, order)
+        size, batches, first = self.batch_size, len(self._sampler), epoch * self.steps
+        passes = range(first // batches, (first + self.steps - 1) // batches + 1)
+        for number in passes:
+            order, start = self._order(number), first - number * batches
+            typical = size if len(order) > size else bucket(len(order))
+            order = order[max(start, 0) * size : (start + self.steps) * size]
+            share = None if len(passes) == 1 else min(1, (batches - start) / self.steps)
+            part = Part(self._data, order, size, typical, self._config.padded_lengths, share)
+            yield part
+            _record(self.statistics, part, order)
 
 
 def _row_weights(data: Dataset) -> Values:

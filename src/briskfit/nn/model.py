@@ -70,7 +70,8 @@ class Model(Trainable):
         out that share: the last rows, or with `validation_shuffle`, random ones from each class.
 
         `batching`, a `BatchConfig`, takes the place of `batch_size` and `shuffle`. `x` and
-        `validation_data` may be iterables of batches, of which the `steps` arguments take so many.
+        `validation_data` may be iterables of batches. With `steps_per_epoch`, an epoch goes on
+        where the last one stopped; `validation_steps` always takes the first batches.
         """
         if unnamed:
             raise ArgumentTypeError("Give fit's arguments after y by name: fit(x, y, epochs=3).")

@@ -72,9 +72,8 @@ def training(
             [[slot.value for slot in group] for group in slots],
             trace(primitives.extent(_STEP)).astype(forward.dtype),
         )
-        for weight, group, values in zip(weights, slots, results, strict=True):
-            for target, value in zip([weight, *group], values, strict=True):
-                target.assign(value)
+        for weight, values in zip(weights, results, strict=True):
+            optimizer.store(weight, *values)
     return Loop(device, forward, feed, reports, rows, trains=True)
 
 

@@ -10,7 +10,20 @@ import numpy as np
 
 from briskfit.batching import Batch
 from briskfit.errors import ArgumentError, ArgumentTypeError, DataError
-from briskfit.nn.arguments import whole
+from briskfit.nn.arguments import reject, whole
+
+
+class PyDataset:
+    """A base for batches made in Python. Define `__len__`, and `__getitem__` for one batch."""
+
+    def __init__(self, **options: Any) -> None:
+        reject(type(self).__name__, options)
+
+    def on_epoch_begin(self) -> None:
+        """Called before each pass."""
+
+    def on_epoch_end(self) -> None:
+        """Called after each pass, which is the time to shuffle."""
 
 
 def is_stream(x: Any, y: Any = None) -> bool:
@@ -48,6 +61,7 @@ class Stream:
 
     def _whole_pass(self) -> Iterator[Any]:
         empty = True
+        getattr(self._source, "on_epoch_begin", bool)()
         for item in _iterate(self._source):
             empty = False
             yield item

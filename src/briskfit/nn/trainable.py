@@ -32,6 +32,10 @@ class Validation(NamedTuple):
     batch_size: int | None
     steps: int | None
 
+    def over(self, data: Dataset, config: BatchConfig) -> list[Part]:
+        rows = _rows(self.batch_size, config.batch_size)
+        return [epochs.in_turn(data, rows, _steps("validation_steps", self.steps))]
+
 
 class Sources(NamedTuple):
     train: Sampled | Streamed
@@ -95,6 +99,8 @@ class Trainable(Saved):
             raise ArgumentError(
                 "validation_shuffle needs a validation_split, and no validation_data."
             )
+        if validation.steps is not None and not splits and validation.data is None:
+            raise ArgumentError("validation_steps needs validation_data or a validation_split.")
         x, y, sample_weight = given
         if streams.is_stream(x, y):
             streams.refuse(y=y, sample_weight=sample_weight, validation_split=splits or None)
@@ -103,29 +109,28 @@ class Trainable(Saved):
                 streams.refuse(**{"batching or batch_size": config})
             train = Streamed(streams.Stream(x, steps, "steps_per_epoch"), read)
             return Sources(train, self._held(validation, config))
-        _refuse_steps("steps_per_epoch", steps)
+        steps = _steps("steps_per_epoch", steps)
         data = epochs.limited(self._dataset(x, y, sample_weight, remember=True), config)
         held = self._held(validation, config)
         if splits:
             seed = (self._random_seed, _SPLITTING)
             generator = np.random.default_rng(seed) if validation.shuffle else None
             data, rest = classes.split(data, self._heads, self.outputs, share, generator)
-            held = [epochs.in_turn(rest, _rows(validation.batch_size, config.batch_size))]
+            held = validation.over(rest, config)
         data = self._weighted(data, class_weight)
 
         def labels() -> Values | None:
             return classes.sampling_classes(data, self._heads, self.outputs)
 
-        return Sources(Sampled(data, config, self._random_seed, labels), held)
+        return Sources(Sampled(data, config, self._random_seed, labels, steps), held)
 
     def _held(self, validation: Validation, config: BatchConfig) -> Iterable[Part] | None:
-        given, rows = validation.data, _rows(validation.batch_size, config.batch_size)
+        given = validation.data
         if streams.is_stream(given) and not isinstance(given, tuple):
             return Streamed(
                 streams.Stream(given, validation.steps, "validation_steps", resume=False),
                 self._dataset,
             )
-        _refuse_steps("validation_steps", validation.steps)
         if given is None:
             return None
         if not isinstance(given, tuple | list) or not 1 <= len(given) <= 3:
@@ -137,7 +142,7 @@ class Trainable(Saved):
         except ValueError as error:
             error.args = (f"In validation_data: {error}",)
             raise
-        return [epochs.in_turn(data, rows)]
+        return validation.over(data, config)
 
     def _to_evaluate(
         self, x: Any, y: Any, sample_weight: Any, batch_size: int | None, steps: int | None
@@ -145,17 +150,13 @@ class Trainable(Saved):
         if streams.is_stream(x, y):
             streams.refuse(y=y, sample_weight=sample_weight, batch_size=batch_size)
             return Streamed(streams.Stream(x, steps), self._dataset)
-        _refuse_steps("steps", steps)
-        rows = _rows(batch_size, 32)
-        return [epochs.in_turn(self._dataset(x, y, sample_weight), rows)]
+        rows, steps = _rows(batch_size, 32), _steps("steps", steps)
+        return [epochs.in_turn(self._dataset(x, y, sample_weight), rows, steps)]
 
 
 def _rows(given: int | None, default: int) -> int:
     return default if given is None else whole("batch_size", given)
 
 
-def _refuse_steps(name: str, steps: int | None) -> None:
-    if steps is not None:
-        raise ArgumentTypeError(
-            f"{name} is supported only for an iterable of batches. With arrays, pass fewer rows."
-        )
+def _steps(name: str, given: int | None) -> int | None:
+    return None if given is None else whole(name, given)

@@ -22,7 +22,7 @@ from briskfit.graph.tracer import (
 )
 from briskfit.nn import initializers
 from briskfit.nn.arrays import as_array
-from briskfit.nn.forward import active
+from briskfit.nn.forward import active, apply
 from briskfit.nn.revisions import Revised
 from briskfit.nn.seeds import fresh_seed
 
@@ -44,9 +44,11 @@ class Weight(Revised, ArrayTracer):
         name: str = "weight",
         trainable: bool = True,
         regularizer: Any = None,
+        constraint: Any = None,
     ) -> None:
         super().__init__(primitives.placeholder(shape, dtype))
         self.name, self.trainable, self.regularizer = name, trainable, regularizer
+        self.constraint = constraint
         self._initializer = initializers.get(initializer)
         self._seed: tuple[int, ...] = (fresh_seed(),)
         self._values: Values | None = None
@@ -122,6 +124,18 @@ class Weight(Revised, ArrayTracer):
         else:
             self._home[1].write(self.checked(values))
         self._assigned = True
+
+    def constrained(self, values: Array) -> Array:
+        """An optimizer's new values for this weight, after its constraint."""
+        if self.constraint is None:
+            return values
+        result = apply(self.constraint, values)
+        if np.shape(result) != self.shape:
+            raise ShapeError(
+                f"The constraint on {self.name} must return an array of shape {self.shape}, "
+                f"got {np.shape(result)}."
+            )
+        return result
 
     def assign_add(self, change: Any) -> None:
         self.assign(self.value + change)

@@ -9,7 +9,7 @@ from briskfit.errors import ArgumentError, ShapeError
 from briskfit.graph.convolution import checked_output_padding
 from briskfit.graph.tracer import Array
 from briskfit.graph.windows import checked_padding, per_axis
-from briskfit.nn import initializers, regularizers
+from briskfit.nn import constraints, initializers, regularizers
 from briskfit.nn.arguments import whole
 from briskfit.nn.layers.activation import Activation
 from briskfit.nn.layers.spatial import Spatial
@@ -20,7 +20,7 @@ from briskfit.nn.weights import Weight
 class Convolution(Spatial, Activation):
     """activation(steepness · (convolution + bias)). Subclasses make the kernels and apply them.
 
-    Each keyword `<weight>_initializer` and `<weight>_regularizer` is kept under its own name.
+    Each keyword `<weight>_initializer`, `_regularizer` and `_constraint` is kept under its name.
     """
 
     #: The names that the kernels have in those keywords.
@@ -44,6 +44,7 @@ class Convolution(Spatial, Activation):
             default = "zeros" if name == "bias" else "glorot_uniform"
             recipes[first] = initializers.get(options.pop(first, default))
             recipes[penalty] = regularizers.get(options.pop(penalty, None))
+            recipes[f"{name}_constraint"] = constraints.get(options.pop(f"{name}_constraint", None))
         super().__init__(data_format, activation=activation, **options)
         vars(self).update(recipes)
         self.use_bias = bool(use_bias)
@@ -54,10 +55,11 @@ class Convolution(Spatial, Activation):
             self.padding = checked_padding(padding, self._may_be_causal and self.rank == 1)
 
     def _add(self, name: str, *shape: int) -> Weight:
-        """Make a weight with the initializer and the regularizer that were given for it."""
+        """Make a weight with the initializer, regularizer and constraint that were given for it."""
         first, penalty = getattr(self, f"{name}_initializer"), getattr(self, f"{name}_regularizer")
         label = name if name in ("kernel", "bias") else f"{name}_kernel"
-        return self.add_weight(shape, first, regularizer=penalty, name=label)
+        constraint = getattr(self, f"{name}_constraint")
+        return self.add_weight(shape, first, regularizer=penalty, constraint=constraint, name=label)
 
     def _build_kernels(self, channels: int) -> int:
         """Make the kernels for inputs with that many channels, and say how many come out."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from briskfit.errors import ArgumentError, ArgumentTypeError, ShapeError
 from briskfit.graph.tracer import Array
-from briskfit.nn import initializers, regularizers
+from briskfit.nn import constraints, initializers, regularizers
 from briskfit.nn.arguments import one_of, real_type, whole
 from briskfit.nn.forward import apply
 from briskfit.nn.layers.activation import Activation
@@ -68,6 +68,9 @@ class Dense(Activation):
         bias_initializer: Any = "zeros",
         kernel_regularizer: Any = None,
         bias_regularizer: Any = None,
+        *,
+        kernel_constraint: Any = None,
+        bias_constraint: Any = None,
         **options: Any,
     ) -> None:
         super().__init__(activation, **options)
@@ -76,6 +79,8 @@ class Dense(Activation):
         self.bias_initializer = initializers.get(bias_initializer)
         self.kernel_regularizer = regularizers.get(kernel_regularizer)
         self.bias_regularizer = regularizers.get(bias_regularizer)
+        self.kernel_constraint = constraints.get(kernel_constraint)
+        self.bias_constraint = constraints.get(bias_constraint)
 
     def build(self, input_shape: Any) -> None:
         self._one_array(input_shape, 2)
@@ -83,12 +88,17 @@ class Dense(Activation):
             (input_shape[-1], self.units),
             self.kernel_initializer,
             regularizer=self.kernel_regularizer,
+            constraint=self.kernel_constraint,
             name="kernel",
         )
         self.bias = None
         if self.use_bias:
             self.bias = self.add_weight(
-                (self.units,), self.bias_initializer, regularizer=self.bias_regularizer, name="bias"
+                (self.units,),
+                self.bias_initializer,
+                regularizer=self.bias_regularizer,
+                constraint=self.bias_constraint,
+                name="bias",
             )
 
     def call(self, inputs: Array) -> Array:

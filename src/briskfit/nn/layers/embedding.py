@@ -9,7 +9,7 @@ import numpy as np
 from briskfit.graph import primitives
 from briskfit.graph.nodes import INT32
 from briskfit.graph.tracer import Array, node_of, trace
-from briskfit.nn import initializers, masks, regularizers
+from briskfit.nn import constraints, initializers, masks, regularizers
 from briskfit.nn.arguments import real, whole
 from briskfit.nn.forward import Lookup, active
 from briskfit.nn.layers.base import Layer
@@ -31,6 +31,7 @@ class Embedding(Layer):
         output_dim: int,
         embeddings_initializer: Any = "uniform",
         embeddings_regularizer: Any = None,
+        embeddings_constraint: Any = None,
         *,
         mask_zero: bool = False,
         weights: Any = None,
@@ -45,6 +46,7 @@ class Embedding(Layer):
         self.mask_zero = bool(mask_zero)
         self.embeddings_initializer = initializers.get(embeddings_initializer)
         self.embeddings_regularizer = regularizers.get(embeddings_regularizer)
+        self.embeddings_constraint = constraints.get(embeddings_constraint)
         if weights is not None:
             self.build(None)
             self.set_weights(weights if np.ndim(weights) == 3 else [weights])
@@ -55,6 +57,7 @@ class Embedding(Layer):
                 (self.input_dim, self.output_dim),
                 self.embeddings_initializer,
                 regularizer=self.embeddings_regularizer,
+                constraint=self.embeddings_constraint,
                 name="embeddings",
             )
 

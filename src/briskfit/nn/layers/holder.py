@@ -14,7 +14,7 @@ from briskfit.backends.protocol import Values
 from briskfit.errors import ArgumentError, ShapeError, StateError
 from briskfit.graph import trees
 from briskfit.graph.nodes import DType
-from briskfit.nn import regularizers
+from briskfit.nn import constraints, regularizers
 from briskfit.nn.arguments import float_width, reject, snake_case, whole
 from briskfit.nn.configurable import Configurable
 from briskfit.nn.revisions import Revised
@@ -59,6 +59,7 @@ class Holder(Revised, Configurable):
         trainable: bool = True,
         regularizer: Any = None,
         name: str | None = None,
+        constraint: Any = None,
         **options: Any,
     ) -> Weight:
         """Make a weight. Without a `dtype` it has the model's float width."""
@@ -70,8 +71,8 @@ class Holder(Revised, Configurable):
         kind = np.dtype(self.dtype if dtype is None else dtype)
         limits.check_memory(f"{name}, of shape {sizes},", math.prod(sizes) * kind.itemsize)
         trainable = trainable and kind.kind == "f"
-        penalty = regularizers.get(regularizer)
-        weight = Weight(sizes, initializer, kind, name, trainable and self.trainable, penalty)
+        rules = (regularizers.get(regularizer), constraints.get(constraint))
+        weight = Weight(sizes, initializer, kind, name, trainable and self.trainable, *rules)
         (self._parameters if trainable else self._statistics).append(weight)
         if dtype is not None:
             self._own_width.add(weight)

@@ -12,7 +12,7 @@ from briskfit import ops
 from briskfit.errors import ArgumentError, DataError, ShapeError, StateError
 from briskfit.graph.nodes import FLOAT64
 from briskfit.graph.tracer import Array
-from briskfit.nn import initializers, regularizers
+from briskfit.nn import constraints, initializers, regularizers
 from briskfit.nn.arguments import one_of, positive, real, reject
 from briskfit.nn.arrays import chunks
 from briskfit.nn.datasets import check_numbers
@@ -162,18 +162,30 @@ class Affine(_AlongAxes):
         gamma_initializer: Any = "ones",
         beta_regularizer: Any = None,
         gamma_regularizer: Any = None,
+        beta_constraint: Any = None,
+        gamma_constraint: Any = None,
         **options: Any,
     ) -> None:
         super().__init__(axis, **options)
         self.epsilon, self.center, self.scale = positive("epsilon", epsilon), center, scale
-        self._gamma = (initializers.get(gamma_initializer), regularizers.get(gamma_regularizer))
-        self._beta = (initializers.get(beta_initializer), regularizers.get(beta_regularizer))
+        self._gamma = (
+            initializers.get(gamma_initializer),
+            regularizers.get(gamma_regularizer),
+            constraints.get(gamma_constraint),
+        )
+        self._beta = (
+            initializers.get(beta_initializer),
+            regularizers.get(beta_regularizer),
+            constraints.get(beta_constraint),
+        )
 
     def build(self, input_shape: Any) -> None:
         sizes = self._resolve(tuple(input_shape))
         self.gamma, self.beta = (
-            self.add_weight(sizes, initializer, regularizer=penalty, name=name) if wanted else None
-            for name, wanted, (initializer, penalty) in (
+            self.add_weight(sizes, initializer, regularizer=penalty, constraint=limit, name=name)
+            if wanted
+            else None
+            for name, wanted, (initializer, penalty, limit) in (
                 ("gamma", self.scale, self._gamma),
                 ("beta", self.center, self._beta),
             )

@@ -10,7 +10,7 @@ from briskfit import ops
 from briskfit.errors import ArgumentError, ShapeError
 from briskfit.graph import primitives, trees
 from briskfit.graph.tracer import Array, as_extent, node_of, trace
-from briskfit.nn import activations, initializers, regularizers
+from briskfit.nn import activations, constraints, initializers, regularizers
 from briskfit.nn.arguments import real, whole
 from briskfit.nn.layers.noise import Random
 from briskfit.nn.symbolic import open_shape
@@ -46,6 +46,9 @@ class Recurrent(Random):
         go_backwards: bool = False,
         stateful: bool = False,
         unroll: bool = False,
+        kernel_constraint: Any = None,
+        recurrent_constraint: Any = None,
+        bias_constraint: Any = None,
         **options: Any,
     ) -> None:
         super().__init__(**options)
@@ -62,6 +65,9 @@ class Recurrent(Random):
         self.kernel_regularizer = regularizers.get(kernel_regularizer)
         self.recurrent_regularizer = regularizers.get(recurrent_regularizer)
         self.bias_regularizer = regularizers.get(bias_regularizer)
+        self.kernel_constraint = constraints.get(kernel_constraint)
+        self.recurrent_constraint = constraints.get(recurrent_constraint)
+        self.bias_constraint = constraints.get(bias_constraint)
         self.dropout = real("dropout", dropout, 0, 1)
         self.recurrent_dropout = real("recurrent_dropout", recurrent_dropout, 0, 1)
         self.return_sequences, self.return_state = bool(return_sequences), bool(return_state)
@@ -76,19 +82,25 @@ class Recurrent(Random):
             (input_shape[-1], width),
             self.kernel_initializer,
             regularizer=self.kernel_regularizer,
+            constraint=self.kernel_constraint,
             name="kernel",
         )
         self.recurrent_kernel = self.add_weight(
             (self.units, width),
             self.recurrent_initializer,
             regularizer=self.recurrent_regularizer,
+            constraint=self.recurrent_constraint,
             name="recurrent_kernel",
         )
         self.bias: Array = None
         if self.use_bias:
             shape, first = self._bias_form(width)
             self.bias = self.add_weight(
-                shape, first, regularizer=self.bias_regularizer, name="bias"
+                shape,
+                first,
+                regularizer=self.bias_regularizer,
+                constraint=self.bias_constraint,
+                name="bias",
             )
 
     def _bias_form(self, width: int) -> tuple[tuple[int, ...], Any]:

@@ -139,6 +139,12 @@ class Optimizer(Configurable):
             slot.convert(weight.dtype)
         return slots[: len(firsts)]
 
+    def store(self, weight: Weight, value: Array, *state: Array) -> None:
+        """Assign one weight's results from `update`, within its constraint."""
+        weight.assign(weight.constrained(value))
+        for slot, values in zip(self.slots(weight), state, strict=True):
+            slot.assign(values)
+
     def apply_gradients(self, gradients_and_weights: Any) -> None:
         """Take one step in NumPy, from pairs such as `zip(model.gradients(x, y), weights)`."""
         pairs = list(gradients_and_weights)
@@ -154,6 +160,5 @@ class Optimizer(Configurable):
             float(self.iterations),
         )
         for weight, arrays in zip(weights, results, strict=True):
-            for target, array in zip([weight, *self.slots(weight)], arrays, strict=True):
-                target.assign(array)
+            self.store(weight, *arrays)
         self.iterations += 1

@@ -20,8 +20,9 @@ from briskfit.nn.symbolic import Operation
 
 #: Public modules whose classes may be named, and those whose functions may be too.
 _CLASSES: tuple[str, ...] = ("models", "layers", "metrics", "optimizers", "optimizers.schedules")
-_CLASSES += ("losses", "initializers", "regularizers", "fann")
+_CLASSES += ("losses", "initializers", "regularizers", "constraints", "fann")
 _FUNCTIONS = ("activations", "losses", "ops")
+_HELPERS = ("get", "serialize")
 _NUMBERS = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64"
 
 
@@ -38,7 +39,9 @@ def entries() -> dict[str, Any]:
         for name in module.__all__:
             value = getattr(module, name)
             is_class = isinstance(value, type) and issubclass(value, Configurable)
-            if is_class or (path in _FUNCTIONS and inspect.isfunction(value) and name != "get"):
+            if is_class or (
+                path in _FUNCTIONS and inspect.isfunction(value) and name not in _HELPERS
+            ):
                 table[f"briskfit.{path}.{name}"] = value
     for name in [*UFUNCS, *FUNCTIONS, *_NUMBERS.split()]:
         family, _, last = name.rpartition(".")
