@@ -16,6 +16,17 @@ def examples(page):
         yield "\n" * text.count("\n", 0, block.start(1)) + block[1]
 
 
+def links(page):
+    prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    found = re.findall(r"\]\(([^):#]*)(?:#([^)]*))?\)", prose)
+    return [(page.parent / (name or page.name), anchor) for name, anchor in found]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
 @pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p))], ids=lambda p: p.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -27,6 +38,11 @@ def test_examples_run(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_to_files_are_not_broken(page):
-    prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
-    targets = re.findall(r"\]\(([^):#]+)[)#]", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    targets = [target for target, _ in links(page)]
+    assert [target for target in targets if not target.exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_to_headings_are_not_broken(page):
+    wanted = [(target, anchor) for target, anchor in links(page) if anchor]
+    assert [(target.name, name) for target, name in wanted if name not in anchors(target)] == []
