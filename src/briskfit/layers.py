@@ -1,6 +1,6 @@
 """The layers that models are made of, and `Layer`, the base of users' own."""
 
-from briskfit.nn.layers.activation import ELU, Activation, LeakyReLU, ReLU, Softmax
+from briskfit.nn.layers.activation import ELU, Activation, LeakyReLU, PReLU, ReLU, Softmax
 from briskfit.nn.layers.base import Layer
 from briskfit.nn.layers.cells import GRU, LSTM, SimpleRNN
 from briskfit.nn.layers.channels import (
@@ -29,6 +29,7 @@ from briskfit.nn.layers.merging import (
     Add,
     Average,
     Concatenate,
+    Dot,
     Maximum,
     Minimum,
     Multiply,
@@ -37,6 +38,7 @@ from briskfit.nn.layers.merging import (
     add,
     average,
     concatenate,
+    dot,
     multiply,
     subtract,
 )
@@ -126,6 +128,7 @@ __all__ = [
     "Dense",
     "DepthwiseConv1D",
     "DepthwiseConv2D",
+    "Dot",
     "Dropout",
     "Embedding",
     "Flatten",
@@ -160,6 +163,7 @@ __all__ = [
     "Minimum",
     "Multiply",
     "Normalization",
+    "PReLU",
     "Permute",
     "ReLU",
     "RepeatVector",
@@ -186,6 +190,7 @@ __all__ = [
     "add",
     "average",
     "concatenate",
+    "dot",
     "multiply",
     "subtract",
 ]

@@ -50,6 +50,8 @@ LAYERS = {
     "layer on two axes": lambda k: k.layers.LayerNormalization([1, 2], scale=False),
     "relu": lambda k: k.layers.ReLU(1.0, 0.1, 0.2),
     "leaky": lambda k: k.layers.LeakyReLU(),
+    "prelu": lambda k: k.layers.PReLU(),
+    "shared prelu": lambda k: k.layers.PReLU(shared_axes=1),
     "elu": lambda k: k.layers.ELU(0.5),
     "softmax": lambda k: k.layers.Softmax(1),
     "lambda": lambda k: k.layers.Lambda(lambda x, by: x[:, 1:] * by, arguments={"by": 3}),
@@ -86,6 +88,16 @@ def test_layers(keras, need, name, training):
 def test_merging(keras, name):
     inputs = [normal(4, 3, 2), normal(4, 1, 2, seed=1)]
     ours, theirs = (getattr(library.layers, name)()(inputs) for library in (bf, keras))
+    assert_all_close([ours], [theirs])
+
+
+@pytest.mark.parametrize(
+    ("axes", "normalize", "first", "second"),
+    [(1, True, (4,), (4,)), ((1, 2), False, (4, 2), (3, 4)), (-1, True, (2, 4), (4,))],
+)
+def test_dot(keras, axes, normalize, first, second):
+    inputs = [normal(5, *first), normal(5, *second, seed=1)]
+    ours, theirs = (k.layers.dot(inputs, axes, normalize=normalize) for k in (bf, keras))
     assert_all_close([ours], [theirs])
 
 
@@ -203,6 +215,8 @@ OPTIMIZERS = {
     "adamw": lambda o: o.AdamW(o.schedules.CosineDecay(0.02, 6), 0.5, epsilon=1e-20),
     "rmsprop": lambda o: o.RMSprop(0.01, momentum=0.3, epsilon=1e-20, clipnorm=0.1),
     "adagrad": lambda o: o.Adagrad(0.1, weight_decay=0.1),
+    "adadelta": lambda o: o.Adadelta(2.0, 0.8, 1e-4),
+    "adamax": lambda o: o.Adamax(0.02, 0.8, 0.9, 1e-3),
 }
 
 

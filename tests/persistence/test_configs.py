@@ -27,6 +27,7 @@ VALUES = {
     **{"initial_learning_rate": 0.1, "decay_steps": 7, "first_decay_steps": 7, "decay_rate": 0.3},
     **{"boundaries": [2], "values": [0.1, 0.2], "learning_rate": 0.07, "momentum": 0.6, "k": 2},
     **{"delta": 0.2, "quantile": 0.9, "fn": bf.losses.mae, "l1": 0.3, "l2": 0.4, "seed": 5},
+    "axes": (2, -1),
 }
 
 

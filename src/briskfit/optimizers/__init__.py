@@ -2,8 +2,10 @@
 
 from briskfit.nn.optimizers import (
     SGD,
+    Adadelta,
     Adagrad,
     Adam,
+    Adamax,
     AdamW,
     Optimizer,
     Quickprop,
@@ -15,9 +17,11 @@ from briskfit.optimizers import schedules
 
 __all__ = [
     "SGD",
+    "Adadelta",
     "Adagrad",
     "Adam",
     "AdamW",
+    "Adamax",
     "Optimizer",
     "Quickprop",
     "RMSprop",

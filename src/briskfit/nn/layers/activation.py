@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from briskfit.errors import ShapeError
 from briskfit.graph.tracer import Array
-from briskfit.nn import activations
-from briskfit.nn.arguments import real
+from briskfit.nn import activations, constraints, initializers, regularizers
+from briskfit.nn.arguments import real, whole
 from briskfit.nn.forward import apply
 from briskfit.nn.layers.base import Layer
 
@@ -55,6 +58,42 @@ class LeakyReLU(ReLU):
         self, negative_slope: float = 0.3, *, alpha: float | None = None, **options: Any
     ) -> None:
         super().__init__(negative_slope=negative_slope if alpha is None else alpha, **options)
+
+
+class PReLU(Layer):
+    """x above 0, and alpha · x below, with a learnt alpha for each element of a row.
+
+    Along `shared_axes`, counted from 1, there is one alpha for all.
+    """
+
+    def __init__(
+        self,
+        alpha_initializer: Any = "zeros",
+        alpha_regularizer: Any = None,
+        alpha_constraint: Any = None,
+        shared_axes: int | Sequence[int] | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        self.alpha_initializer = initializers.get(alpha_initializer)
+        self.alpha_regularizer = regularizers.get(alpha_regularizer)
+        self.alpha_constraint = constraints.get(alpha_constraint)
+        axes = [] if shared_axes is None else np.ravel(shared_axes).tolist()
+        self.shared_axes = [whole("Each of shared_axes", axis) for axis in axes]
+
+    def build(self, input_shape: Any) -> None:
+        self._one_array(input_shape, 1 + max(self.shared_axes, default=0))
+        sizes = [1 if axis in self.shared_axes else n for axis, n in enumerate(input_shape)]
+        self.alpha = self.add_weight(
+            sizes[1:],
+            self.alpha_initializer,
+            regularizer=self.alpha_regularizer,
+            constraint=self.alpha_constraint,
+            name="alpha",
+        )
+
+    def call(self, inputs: Array) -> Array:
+        return np.maximum(inputs, 0) + self.alpha * np.minimum(inputs, 0)
 
 
 class ELU(Layer):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import string
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -88,12 +89,49 @@ class Concatenate(Merge):
         return np.concatenate(arrays, self.channel_axis if self.axis is None else self.axis)
 
 
+class Dot(Merge):
+    """Row by row, the sum of two arrays' products along `axes`: one for both, or one for each.
+
+    With `normalize`, it is the cosine of their angle.
+    """
+
+    def __init__(self, axes: int | Sequence[int], normalize: bool = False, **options: Any) -> None:
+        super().__init__(**options)
+        if np.shape(axes) not in ((), (2,)) or np.asarray(axes).dtype.kind not in "iu":
+            raise ArgumentTypeError(f"axes must be a whole number or a pair of them, got {axes!r}.")
+        self.axes, self.normalize = axes, bool(normalize)
+
+    def merge(self, arrays: Sequence[Array]) -> Array:
+        if len(arrays) != 2:
+            raise ShapeError("It takes exactly two arrays.")
+        first, second = map(self._operand, arrays, np.broadcast_to(self.axes, 2).tolist())
+        left = string.ascii_lowercase[: first.ndim - 2]
+        right = string.ascii_uppercase[: second.ndim - 2]
+        if first.shape[-1] != second.shape[-1]:
+            raise ShapeError(f"They must have the same size along axes={self.axes}.")
+        products = np.einsum(f"y{left}z,y{right}z->y{left}{right}", first, second)
+        return products if left or right else products[:, None]
+
+    def _operand(self, array: Array, axis: int) -> Array:
+        if not 0 < abs(axis) < array.ndim:
+            raise ShapeError(f"axes={self.axes} must name an axis of each, other than the batch.")
+        array = np.moveaxis(array, axis, -1)
+        if not self.normalize:
+            return array
+        # The floor goes under the root, whose slope at 0 is infinite.
+        return array / np.sqrt(np.maximum(np.sum(np.square(array), -1, keepdims=True), 1e-14))
+
+
 def add(inputs: Sequence[Any], **options: Any) -> Any:
     return Add(**options)(inputs)
 
 
 def subtract(inputs: Sequence[Any], **options: Any) -> Any:
     return Subtract(**options)(inputs)
+
+
+def dot(inputs: Sequence[Any], axes: int | Sequence[int] = -1, **options: Any) -> Any:
+    return Dot(axes, **options)(inputs)
 
 
 def multiply(inputs: Sequence[Any], **options: Any) -> Any:

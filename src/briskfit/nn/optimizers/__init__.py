@@ -9,11 +9,25 @@ from briskfit.nn.arguments import look_up
 from briskfit.nn.optimizers.base import Optimizer
 from briskfit.nn.optimizers.full_batch import Quickprop, RProp
 from briskfit.nn.optimizers.stochastic import SGD, Adagrad, Adam, AdamW, RMSprop
+from briskfit.nn.optimizers.variants import Adadelta, Adamax
 
-__all__ = ["SGD", "Adagrad", "Adam", "AdamW", "Optimizer", "Quickprop", "RMSprop", "RProp", "get"]
+__all__ = [
+    "SGD",
+    "Adadelta",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Adamax",
+    "Optimizer",
+    "Quickprop",
+    "RMSprop",
+    "RProp",
+    "get",
+]
 
 _NAMES: dict[str, type[Optimizer]] = {
-    kind.__name__.lower(): kind for kind in (SGD, Adam, AdamW, RMSprop, Adagrad, RProp, Quickprop)
+    kind.__name__.lower(): kind
+    for kind in (SGD, Adam, AdamW, Adamax, RMSprop, Adagrad, Adadelta, RProp, Quickprop)
 }
 
 
