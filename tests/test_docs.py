@@ -7,6 +7,13 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+#: What a page's examples use beyond the `test` extra.
+NEEDS = {
+    "convolutions.md": ["matplotlib"],
+    "dask.md": ["dask", "distributed", "sklearn"],
+    "exchange.md": ["onnx", "onnxruntime"],
+    "scikit-learn.md": ["sklearn"],
+}
 
 
 def examples(page):
@@ -28,7 +35,9 @@ def anchors(page):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p))], ids=lambda p: p.name)
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_examples_run(page, need, tmp_path, monkeypatch):
+    for package in NEEDS.get(page.name, ()):
+        need(package)
     monkeypatch.chdir(tmp_path)
     # A block may use what earlier blocks on its page defined.
     namespace = {"__name__": "__main__"}

@@ -1,6 +1,5 @@
 """The example, the manual, and the picture of a history."""
 
-import re
 import runpy
 import sys
 from pathlib import Path
@@ -19,15 +18,6 @@ def test_lenet_reaches_its_accuracy_and_saves_its_curves(need, shared_data, tmp_
     assert len(history.epoch) == 5
     assert history.history["val_accuracy"][-1] >= 0.984
     assert images.imread(picture).std() > 0
-
-
-def test_the_manual_runs(need, tmp_path, monkeypatch):
-    need("matplotlib")
-    monkeypatch.chdir(tmp_path)
-    manual = (ROOT / "docs/convolutions.md").read_text(encoding="utf-8")
-    blocks = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {"__name__": "manual"})
 
 
 def resumed_history():
