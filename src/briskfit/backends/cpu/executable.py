@@ -19,7 +19,7 @@ from briskfit.errors import ArgumentError
 from briskfit.graph import integers, primitives
 from briskfit.graph.program import Program
 
-#: A thread may pay for itself with this many cycles between barriers, and this many in a whole call.
+#: A thread may pay with this many cycles between barriers, and this many in a whole call.
 _CYCLES_PER_BARRIER, _CYCLES_PER_CALL = 2000, 30_000
 #: With this many times as much, it nearly always does.
 _SURE = 6
