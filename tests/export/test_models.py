@@ -41,7 +41,12 @@ def repeated(x):
 def branches(x):
     a, b = L.Dense(4)(x), L.Dense(4)(x)
     merges = (L.Add, L.Subtract, L.Multiply, L.Average, L.Maximum, L.Minimum)
-    return L.Concatenate()([merge()([a, b]) for merge in merges])
+    return L.Concatenate()(
+        [
+            *[merge()([a, b]) for merge in merges],
+            L.Dot(-1)([a, L.PReLU(bf.initializers.Constant(0.3))(b)]),
+        ]
+    )
 
 
 def nested(function, shape):
@@ -100,6 +105,7 @@ CASES = {
             L.GroupNormalization(2),
             L.ReLU(max_value=1, negative_slope=0.1),
             nested(branches, (8,)),
+            L.Dense(24),
             L.Reshape((4, 6)),
             L.Permute((2, 1)),
             L.Softmax(1),

@@ -60,9 +60,11 @@ def test_a_free_first_axis(case, compare):
 
 @pytest.mark.parametrize("function", [np.expm1, np.log1p, np.signbit])
 def test_what_onnx_lacks_is_right_near_zero_and_far_out(function, need):
+    runtime = need("onnxruntime")
+    need("onnx")
     x = np.array([0, -0.0, 1e-20, -1e-9, 0.4, -0.9, -1, 30, np.inf])
     graph = Graph(function, x)
     content = to_onnx("case", {"x": graph.inputs[0]}, {"y": graph.outputs[0]}, {})
-    (found,) = need("onnxruntime").InferenceSession(content).run(None, {"x": x})
+    (found,) = runtime.InferenceSession(content).run(None, {"x": x})
     with np.errstate(divide="ignore"):
         assert_allclose(found, function(x), rtol=1e-13)
