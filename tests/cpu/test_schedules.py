@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from briskfit import jit
+from briskfit import jit, ops
 from briskfit.autodiff.reverse import gradients
 from briskfit.backends import get_backend
 from briskfit.backends.cpu import CpuBackend
@@ -81,6 +81,21 @@ def test_data_is_read_with_its_own_strides(rearrange):
     step = Step(dense(8), (20,), 32)
     inputs, steps = step.data([32, 11])
     step.check(get_backend(), [rearrange(inputs[0]), *inputs[1:]], steps)
+
+
+def test_work_that_all_rows_share_does_not_keep_a_loop_on_one_thread():
+    def loss(x, y, weight):
+        def step(state, item):
+            return np.tanh(state @ np.sin(item * item[:, None])), None
+
+        items = np.linspace(-0.4, 0.4, 180).reshape(9, 20)
+        return squared_error(ops.scan(step, x * weight(20), items)[0], y, weight)
+
+    step = Step(loss, (20,), 256)
+    step.check(get_backend(), *step.data([256, 21]))
+    phases = make_plan(step.program, runnable_targets()["host"], {}).phases
+    assert any(isinstance(each, Loop) for phase in phases for each in phase.rows)
+    assert not any(isinstance(x, Loop) for phase in phases for task in phase.tasks for x in task)
 
 
 def test_a_long_leading_axis_of_fixed_size_is_treated_as_rows():

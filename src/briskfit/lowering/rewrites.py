@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from briskfit.graph import integers, primitives, scan
-from briskfit.graph.nodes import Node, Op, replace, rewrite, walk
+from briskfit.graph.nodes import VIEWS, Node, Op, dependants, replace, rewrite, walk
 from briskfit.graph.primitives import Stride
+from briskfit.graph.program import ROWS
+from briskfit.graph.vmap import vmap
 
 
 def prepare(roots: Sequence[Node]) -> list[Node]:
@@ -18,11 +20,55 @@ def _simplify(node: Node) -> Node:
         return node.inputs[0]
     if node.op is Op.CONTRACT:
         return node.with_inputs(map(_pad_before_unfolding, node.inputs))
+    if node.op is Op.RESULT:
+        return _passed_through(node)
     if node.op is Op.SCAN:
         body: scan.Scan = node.attribute
         results = tuple(prepare(body.results))
-        return Node(Op.SCAN, node.inputs, (), node.dtype, body._replace(results=results))
+        loop = Node(Op.SCAN, node.inputs, (), node.dtype, body._replace(results=results))
+        return _hoist_shared_steps(loop)
     return node
+
+
+def _passed_through(result: Node) -> Node:
+    """A stack of a sequence's steps is that sequence."""
+    loop, body = result.inputs[0], result.inputs[0].attribute
+    sequences = dict(
+        list(zip(body.parameters, loop.inputs, strict=True))[body.carries : body.varying]
+    )
+    stacked = result.attribute >= body.carries
+    return sequences.get(body.results[result.attribute], result) if stacked else result
+
+
+def _hoist_shared_steps(loop: Node) -> Node:
+    """Compute before a loop, for all steps at once, what neither a row nor a carry enters.
+
+    One such kernel inside the loop would stop the threads from taking it a chunk of rows each.
+    """
+    body: scan.Scan = loop.attribute
+    pairs = list(zip(body.parameters, loop.inputs, strict=True))
+    by_row = [parameter for parameter, _ in pairs if ROWS in parameter.shape]
+    order = walk(body.results)
+    own = dependants(order, [*body.parameters[: body.carries], *by_row])
+    shared = dependants(order, body.parameters[body.carries : body.varying]) - own
+    free = VIEWS | {Op.INPUT, Op.SCAN}
+    worked = {node for node in shared if node.op not in free and ROWS not in node.shape}
+    hoisted = [node for node in walk(body.results, worked) if node in worked]
+    if not (by_row and hoisted):
+        return loop
+    # In a loop within a loop, the operands are the outer body's parameters, with these same names.
+    fresh = {x: primitives.placeholder(x.shape, x.dtype) for x in body.parameters}
+    sequences = {fresh[x]: operand for x, operand in pairs[body.carries : body.varying]}
+    opened = replace(hoisted, fresh | dict(pairs[body.varying :]))
+    stacks = vmap(opened, sequences, body.length)
+    steps = tuple(map(scan.step_of, stacks))
+    at = body.varying
+    body = body._replace(
+        parameters=body.parameters[:at] + steps + body.parameters[at:],
+        results=tuple(replace(body.results, dict(zip(hoisted, steps, strict=True)))),
+        sequences=body.sequences + len(steps),
+    )
+    return Node(Op.SCAN, (*loop.inputs[:at], *stacks, *loop.inputs[at:]), (), loop.dtype, body)
 
 
 def _pad_before_unfolding(node: Node) -> Node:
