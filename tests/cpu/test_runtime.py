@@ -1,5 +1,6 @@
 """Threads, the guard against divergence, and manners towards the calling process."""
 
+import functools
 import multiprocessing
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -16,16 +17,23 @@ from cpu.steps import Step, dense, draw, recurrent, runnable_targets
 
 @pytest.fixture
 def any_threads(monkeypatch):
-    """Use as many threads as are asked for, whatever the work, the cores and the clock say."""
+    """Use as many threads as are asked for, whatever the cores and the clock say, and list them."""
+    used = []
     monkeypatch.setattr(limits, "available_threads", lambda: pool.MOST_THREADS)
     monkeypatch.setattr(executable, "_CYCLES_PER_CALL", 1)
     monkeypatch.setattr(executable, "_CYCLES_PER_BARRIER", 0)
-    monkeypatch.setattr(Tuner, "record", lambda *arguments: None)
+    monkeypatch.setattr(Tuner, "record", lambda tuner, *timing: used.append(tuner.threads))
+    return used
 
 
 @pytest.mark.parametrize(
     ("loss", "shape", "hint"),
-    [(dense(128), (784,), 32), (dense(16), (9,), 2000), (recurrent, (6, 3), 64), (*draw(4), 48)],
+    [
+        (dense(128), (784,), 32),
+        (dense(16), (9,), 2000),
+        (functools.partial(recurrent, units=40), (12, 3), 64),
+        (*draw(4), 48),
+    ],
 )
 def test_the_same_bits_on_any_number_of_threads(loss, shape, hint, any_threads):
     step, backend = Step(loss, shape, hint, np.float32), CpuBackend(runnable_targets(4)["host"])
@@ -33,7 +41,7 @@ def test_the_same_bits_on_any_number_of_threads(loss, shape, hint, any_threads):
     losses, state, _ = step.run(backend, *data, threads=1)
     for threads in (2, 3, 7):
         other_losses, other_state, _ = step.run(backend, *data, threads=threads)
-        assert pool.current.threads >= threads
+        assert any_threads[-1] == threads <= pool.current.threads
         for first, second in zip([losses, *state], [other_losses, *other_state], strict=True):
             assert first.tobytes() == second.tobytes()
 
