@@ -44,25 +44,18 @@ def test_ctrl_c_ends_a_long_epoch_at_a_whole_step_and_training_goes_on():
 
 def test_kill_9_during_a_save_leaves_the_old_file_whole(tmp_path):
     source = f"""
+        import os, resource, signal
         model = bf.Sequential([bf.Input((2000,)), layers.Dense(2000, kernel_initializer="ones")])
-        while True:
-            model.save({str(path := tmp_path / "model.safetensors")!r})
-            print("saved")
+        model.save(path := {str(path := tmp_path / "model.safetensors")!r})
+        model.set_weights([weight + 1 for weight in model.get_weights()])
+        # The kernel signals when a file reaches the limit, so the kill is sure to be in mid-write.
+        signal.signal(signal.SIGXFSZ, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (8_000_000, 8_000_000))
+        model.save(path)
     """
     with started(source) as child:
-        assert child.stdout.readline() == "saved\n"
-        # The process is frozen before each look, so the kill is sure to come in mid-write.
-        for _ in range(10_000):
-            child.send_signal(signal.SIGSTOP)
-            os.waitpid(child.pid, os.WUNTRACED)
-            if any(file.stat().st_size < 16e6 for file in tmp_path.iterdir()):
-                break
-            child.send_signal(signal.SIGCONT)
-            time.sleep(0.0005)
-        else:
-            pytest.fail("No write was ever seen.")
-        child.send_signal(signal.SIGKILL)
-        assert child.wait() == -signal.SIGKILL
+        assert child.wait(120) == -signal.SIGKILL
+    assert [file.stat().st_size for file in tmp_path.iterdir() if file != path] == [8_000_000]
     assert (bf.load(path).get_weights()[0] == 1).all()
 
 
