@@ -1,6 +1,7 @@
 """Turns fused kernels into a plan for the CPU: layouts, schedules, phases and memory.
 
-A plan depends on shapes and hints, never on the number of threads, so neither do the results.
+A plan depends on shapes, hints and the target. It never depends on the threads that a call uses,
+so neither do the results.
 """
 
 from __future__ import annotations
@@ -74,7 +75,8 @@ class _Planner:
         phases = cut(steps, sharing, self.rows.extent)
         for step in steps:
             for kernel in kernels_in([step]):
-                self.schedules[kernel] = self._schedule(kernel, sharing[step] is Sharing.ROWS)
+                if kernel not in self.schedules:
+                    self.schedules[kernel] = self._schedule(kernel, sharing[step] is Sharing.ROWS)
         return Plan(
             self.rows, phases, self.layouts, self.schedules, self.layouts.shrink_scratch(phases)
         )
@@ -107,11 +109,10 @@ class _Planner:
         block = self.blocks[-1]
         by_rows = self._by_rows(kernel)
         schedule = self._schedule(kernel, by_rows, may_copy=True)
-        if schedule.copies and (merged := self._coalesce(kernel)) is not kernel:
-            # Loops that run as one may fill their vectors with no copy at all.
-            (direct,) = (self._schedule(each, by_rows) for each in kernels_in([merged]))
-            if direct.cycles <= schedule.cycles:
-                return self._append(block, kernel)
+        merged = self._coalesce_kernel(kernel) if schedule.copies else kernel
+        # Loops that run as one may fill their vectors with no copy at all.
+        if merged is not kernel and self._schedule(merged, by_rows).cycles <= schedule.cycles:
+            return self._append(block, kernel)
         summing_lanes = kernel.reduction and schedule.vector in kernel.reduction.variables
         if summing_lanes and kernel.variables and operations(kernel.epilogue) > 3:
             for part in reshaping.split_epilogue(kernel):
@@ -178,12 +179,13 @@ class _Planner:
     def _coalesce(self, step: Step) -> Step:
         if isinstance(step, Loop):
             return Loop(step.counter, tuple(map(self._coalesce, step.steps)))
+        return self._coalesce_kernel(step)
+
+    def _coalesce_kernel(self, kernel: Kernel) -> Kernel:
+        rows = self.rows
+        keep = row_variable(kernel, rows.extent) if rows.chunks > 1 or rows.in_lanes else None
         return reshaping.coalesce(
-            step,
-            lambda place: self.layouts[place.buffer].offset(place.indices),
-            keep=row_variable(step, self.rows.extent)
-            if self.rows.chunks > 1 or self.rows.in_lanes
-            else None,
+            kernel, lambda place: self.layouts[place.buffer].offset(place.indices), keep
         )
 
     # Sharing among threads.
@@ -213,7 +215,8 @@ class _Planner:
             return Sharing.ROWS
         if isinstance(step, Loop) or not step.variables or any(s.accumulate for s in step.stores):
             return Sharing.WHOLE
-        return Sharing.RANGES if self._schedule(step, False).cycles > _DIVISIBLE else Sharing.WHOLE
+        self.schedules[step] = self._schedule(step, by_rows=False)
+        return Sharing.RANGES if self.schedules[step].cycles > _DIVISIBLE else Sharing.WHOLE
 
     def _schedule(self, kernel: Kernel, by_rows: bool, may_copy: bool = False) -> Schedule:
         rows = self.rows
