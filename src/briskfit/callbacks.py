@@ -2,9 +2,9 @@
 
 from briskfit.nn.callbacks.base import Callback, LambdaCallback
 from briskfit.nn.callbacks.monitors import EarlyStopping
+from briskfit.nn.callbacks.progress import History
 from briskfit.nn.callbacks.rates import LearningRateScheduler, ReduceLROnPlateau
 from briskfit.nn.callbacks.writers import CSVLogger, ModelCheckpoint
-from briskfit.nn.progress import History
 
 __all__ = [
     "CSVLogger",

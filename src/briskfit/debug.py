@@ -7,7 +7,7 @@ from briskfit.backends.cpu.planner import make_plan
 from briskfit.backends.cpu.target import host
 from briskfit.graph.program import Program
 from briskfit.lowering.kernels import describe, kernels_in
-from briskfit.nn.predictor import Predictor
+from briskfit.nn.models.predictor import Predictor
 
 __all__ = ["assembly", "kernels", "programs"]
 

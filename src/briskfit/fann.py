@@ -13,7 +13,7 @@ from briskfit.formats.fann_files import Net, read_net, read_train
 from briskfit.layers import Concatenate, Input, Rescaling
 from briskfit.models import Model
 from briskfit.nn.layers.fann import FannNeurons
-from briskfit.nn.symbolic import Symbolic
+from briskfit.nn.tracing.symbolic import Symbolic
 
 __all__ = ["FannNeurons", "load", "read_train"]
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from briskfit.files import FilePath
 from briskfit.nn import saved
-from briskfit.nn.model import Model
+from briskfit.nn.models.model import Model
+from briskfit.nn.models.sequential import Sequential
 from briskfit.nn.saved import save_model
-from briskfit.nn.sequential import Sequential
 from briskfit.tabular import PREPROCESSING
 
 __all__ = ["Model", "Sequential", "load_model", "save_model"]

@@ -1,8 +1,8 @@
 """Helpers that prepare data, and the global seed."""
 
+from briskfit.nn.data.streams import PyDataset
+from briskfit.nn.data.utils import pad_sequences, to_categorical
 from briskfit.nn.seeds import set_random_seed
-from briskfit.nn.streams import PyDataset
-from briskfit.nn.utils import pad_sequences, to_categorical
 
 Sequence = PyDataset
 

@@ -14,7 +14,7 @@ import pytest
 import briskfit as bf
 from briskfit import layers, optimizers
 from briskfit.graph.nodes import Op, walk
-from briskfit.nn import plans
+from briskfit.nn.programs import plans
 from nn.support import (
     SPARSE,
     assert_all_close,
@@ -280,7 +280,7 @@ def test_a_bar_on_a_terminal(monkeypatch):
             return True
 
     monkeypatch.setattr(sys, "stdout", terminal := Terminal())
-    monkeypatch.setattr("briskfit.nn.progress._PATIENCE", 0)
+    monkeypatch.setattr("briskfit.nn.callbacks.progress._PATIENCE", 0)
     monkeypatch.setenv("TERM", "xterm")
     classifier().fit(*labelled(1000))
     assert "━" in terminal.getvalue() and sys.stdout is terminal

@@ -7,9 +7,9 @@ import briskfit as bf
 from briskfit import layers, losses, metrics, optimizers
 from briskfit.errors import ArgumentError
 from briskfit.graph.nodes import FLOAT32
-from briskfit.nn.analysis import is_linear
-from briskfit.nn.forward import Pass
-from briskfit.nn.symbolic import stand_in
+from briskfit.nn.tracing.analysis import is_linear
+from briskfit.nn.tracing.forward import Pass
+from briskfit.nn.tracing.symbolic import stand_in
 from nn.support import SPARSE, assert_all_close, identity, normal, regressor
 
 ENDINGS = [

@@ -12,7 +12,7 @@ from briskfit.errors import ArgumentError, FileAccessError, MissingFileError
 from briskfit.formats import arrays
 from briskfit.formats.tables import Spelling, Table, read_table
 from briskfit.nn import saved
-from briskfit.nn.model import Model
+from briskfit.nn.models.model import Model
 
 
 class Reading(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any
 import typer
 
 from briskfit.callbacks import Callback
-from briskfit.nn.progress import describe
+from briskfit.nn.callbacks.progress import describe
 
 
 class Progress(Callback):

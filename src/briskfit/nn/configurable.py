@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, ValuesView
 from typing import Any, Self, TypeVar
 
-from briskfit.nn.forward import is_builtin
+from briskfit.nn.tracing.forward import is_builtin
 
 Config = dict[str, Any]
 

@@ -10,7 +10,7 @@ from briskfit.errors import ArgumentError
 from briskfit.graph.tracer import Array
 from briskfit.nn.arguments import look_up, real
 from briskfit.nn.configurable import Configurable
-from briskfit.nn.forward import setting
+from briskfit.nn.tracing.forward import setting
 
 #: Keras adds this to a norm before dividing, so a weight of zeros stays one.
 _EPSILON = 1e-7

@@ -10,11 +10,11 @@ from briskfit.formats.onnx import to_onnx
 from briskfit.graph import integers, ragged, trees
 from briskfit.graph.nodes import DType, Node, walk
 from briskfit.graph.program import ROWS
-from briskfit.nn.forward import KEY
-from briskfit.nn.network import Network
+from briskfit.nn.models.network import Network
 from briskfit.nn.objective import unique
-from briskfit.nn.predictions import trace_prediction
-from briskfit.nn.symbolic import Symbolic, stand_in
+from briskfit.nn.programs.predictions import trace_prediction
+from briskfit.nn.tracing.forward import KEY
+from briskfit.nn.tracing.symbolic import Symbolic, stand_in
 
 
 def _placeholder(wanted: Symbolic, width: DType) -> Node:

@@ -9,10 +9,10 @@ import numpy as np
 from briskfit import ops
 from briskfit.errors import ArgumentError, ShapeError
 from briskfit.graph.tracer import Array, is_traced
-from briskfit.nn import analysis
 from briskfit.nn.activations import below_maximum, log_softmax, softmax
 from briskfit.nn.arrays import check_labels, same_but_for_last_axis
-from briskfit.nn.symbolic import open_shape
+from briskfit.nn.tracing import analysis
+from briskfit.nn.tracing.symbolic import open_shape
 
 #: How near to 0 and 1 Keras's formulas let a probability come.
 EPSILON = 1e-7

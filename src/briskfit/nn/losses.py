@@ -12,8 +12,8 @@ from briskfit.graph.tracer import Array, is_traced
 from briskfit.nn import loss_functions as functions
 from briskfit.nn.arguments import look_up, one_of, positive, real, reject, snake_case
 from briskfit.nn.configurable import Configurable
-from briskfit.nn.forward import apply
 from briskfit.nn.revisions import Revised
+from briskfit.nn.tracing.forward import apply
 
 #: What a loss or metric takes as targets, by which data is checked before it is used.
 #: "values" are shaped like the predictions, as are "binary" (in [0, 1]) and "one_hot" ones;

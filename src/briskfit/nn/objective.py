@@ -15,11 +15,11 @@ from briskfit.graph.nodes import Node
 from briskfit.graph.rows import ROW_SYMBOL, couples_rows
 from briskfit.graph.tracer import Array, node_of, trace
 from briskfit.nn import losses, metrics
-from briskfit.nn.analysis import is_broadcast_against
 from briskfit.nn.arguments import real
-from briskfit.nn.forward import Pass
 from briskfit.nn.metrics.base import Batch, Metric
-from briskfit.nn.symbolic import open_shape
+from briskfit.nn.tracing.analysis import is_broadcast_against
+from briskfit.nn.tracing.forward import Pass
+from briskfit.nn.tracing.symbolic import open_shape
 from briskfit.nn.weights import Weight
 
 

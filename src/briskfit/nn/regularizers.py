@@ -9,7 +9,7 @@ import numpy as np
 from briskfit.graph.tracer import Array
 from briskfit.nn.arguments import look_up, real
 from briskfit.nn.configurable import Configurable
-from briskfit.nn.forward import setting
+from briskfit.nn.tracing.forward import setting
 
 
 class Regularizer(Configurable):

@@ -13,10 +13,10 @@ from briskfit.formats import model_file, plain
 from briskfit.graph import trees
 from briskfit.nn.arguments import whole
 from briskfit.nn.configurable import Config
+from briskfit.nn.models.supervised import Supervised
 from briskfit.nn.saving import state
 from briskfit.nn.saving.decoding import Decoder
 from briskfit.nn.saving.encoding import Encoder
-from briskfit.nn.supervised import Supervised
 
 _COMPILE_ARGUMENTS = ("loss", "loss_weights", "metrics", "weighted_metrics")
 

@@ -22,9 +22,9 @@ from briskfit.graph.tracer import (
 )
 from briskfit.nn import initializers
 from briskfit.nn.arrays import as_array
-from briskfit.nn.forward import active, apply
 from briskfit.nn.revisions import Revised
 from briskfit.nn.seeds import fresh_seed
+from briskfit.nn.tracing.forward import active, apply
 
 
 class Weight(Revised, ArrayTracer):

@@ -1,5 +1,5 @@
 """Padding, under its older Keras name."""
 
-from briskfit.nn.utils import pad_sequences
+from briskfit.nn.data.utils import pad_sequences
 
 __all__ = ["pad_sequences"]

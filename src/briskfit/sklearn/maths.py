@@ -8,9 +8,9 @@ import numpy as np
 
 from briskfit.graph.tracer import Array
 from briskfit.nn import activations, loss_functions
-from briskfit.nn.forward import setting
 from briskfit.nn.losses import Loss, ratio
 from briskfit.nn.optimizers import Adam
+from briskfit.nn.tracing.forward import setting
 from briskfit.nn.weights import Weight
 
 HIDDEN: dict[str, activations.Activation] = {

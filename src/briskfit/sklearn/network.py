@@ -17,14 +17,14 @@ from briskfit.backends.protocol import Values
 from briskfit.graph.tracer import trace
 from briskfit.layers import Dense, Dropout, Input, Layer
 from briskfit.models import Model, Sequential
-from briskfit.nn import programs
-from briskfit.nn.datasets import Dataset
-from briskfit.nn.feeds import Feed
-from briskfit.nn.forward import Pass
+from briskfit.nn.data.datasets import Dataset
 from briskfit.nn.objective import Head
 from briskfit.nn.optimizers import SGD, Optimizer
-from briskfit.nn.plans import Device, Loop, Plan
-from briskfit.nn.predictions import Prediction
+from briskfit.nn.programs import builders
+from briskfit.nn.programs.feeds import Feed
+from briskfit.nn.programs.plans import Device, Loop, Plan
+from briskfit.nn.programs.predictions import Prediction
+from briskfit.nn.tracing.forward import Pass
 from briskfit.nn.weights import Weight
 from briskfit.sklearn.maths import ACTIVATIONS, PaperAdam, PenalisedLoss
 
@@ -121,7 +121,7 @@ class Network:
         key = (optimizer.name, optimizer.structure(), batch_size, data.signature)
         if key not in self._plans:
             heads = [Head("output", self.loss, 1.0, {})]
-            self._plans[key] = programs.training(
+            self._plans[key] = builders.training(
                 self._device, self._model, heads, optimizer, data, batch_size
             )
         return self._plans[key]

@@ -7,7 +7,7 @@ import math
 from briskfit.errors import DataError
 from briskfit.files import FilePath
 from briskfit.formats.model_file import blaming
-from briskfit.nn.model import Model
+from briskfit.nn.models.model import Model
 from briskfit.tabular import PREPROCESSING
 from briskfit.tabular.features import Number
 from briskfit.tabular.model import TableModel

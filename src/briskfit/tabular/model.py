@@ -12,7 +12,7 @@ from briskfit.errors import DataError, ShapeError, StateError
 from briskfit.files import FilePath
 from briskfit.formats.arrays import Arrays
 from briskfit.formats.tables import Cells, Table
-from briskfit.nn.model import Model
+from briskfit.nn.models.model import Model
 from briskfit.tabular import PREPROCESSING, TRAINING
 from briskfit.tabular.preprocessing import Data, Preprocessing
 from briskfit.tabular.targets import Classes, Scores

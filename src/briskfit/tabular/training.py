@@ -12,8 +12,8 @@ import numpy as np
 from briskfit import callbacks, initializers, layers, optimizers
 from briskfit.backends.protocol import Values
 from briskfit.nn.arrays import chunks
-from briskfit.nn.progress import History
-from briskfit.nn.sequential import Sequential
+from briskfit.nn.callbacks.progress import History
+from briskfit.nn.models.sequential import Sequential
 from briskfit.tabular import TRAINING
 from briskfit.tabular.model import TableModel
 from briskfit.tabular.preparing import Prepared, is_blurred

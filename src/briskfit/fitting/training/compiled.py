@@ -22,8 +22,8 @@ from briskfit.graph.refusals import scope
 from briskfit.graph.tracer import Array, node_of, trace, tracing
 from briskfit.graph.vmap import vmap
 from briskfit.nn.arrays import same_but_for_last_axis
-from briskfit.nn.forward import is_builtin
 from briskfit.nn.losses import Loss
+from briskfit.nn.tracing.forward import is_builtin
 
 
 class Options(NamedTuple):

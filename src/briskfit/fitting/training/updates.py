@@ -14,8 +14,8 @@ from briskfit.graph import primitives
 from briskfit.graph.nodes import DType, Node, replace
 from briskfit.graph.program import Program
 from briskfit.graph.tracer import node_of, trace, tracing
-from briskfit.nn.forward import Pass, is_builtin
 from briskfit.nn.optimizers import Optimizer
+from briskfit.nn.tracing.forward import Pass, is_builtin
 
 
 class Rule:

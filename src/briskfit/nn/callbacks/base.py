@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from briskfit.errors import ArgumentTypeError
-from briskfit.nn.plans import Logs
+from briskfit.nn.programs.plans import Logs
 
 #: The hooks that need Python between the batches of each stage.
 _BATCH_HOOKS = {

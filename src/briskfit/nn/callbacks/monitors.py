@@ -12,7 +12,7 @@ from briskfit.backends.protocol import Values
 from briskfit.errors import ArgumentError
 from briskfit.nn.arguments import one_of, real, snake_case, whole
 from briskfit.nn.callbacks.base import Callback
-from briskfit.nn.plans import Logs
+from briskfit.nn.programs.plans import Logs
 
 #: Words in the name of a metric, or of its class, that say which way is better.
 _WORDS = {

@@ -11,8 +11,8 @@ from briskfit.errors import ShapeError
 from briskfit.graph.tracer import Array
 from briskfit.nn import activations, constraints, initializers, regularizers
 from briskfit.nn.arguments import real, whole
-from briskfit.nn.forward import apply
 from briskfit.nn.layers.base import Layer
+from briskfit.nn.tracing.forward import apply
 
 
 class Activation(Layer):

@@ -15,13 +15,14 @@ from briskfit.backends.protocol import Values
 from briskfit.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from briskfit.graph import primitives, trees
 from briskfit.graph.tracer import Array, Tracer, node_of, trace
-from briskfit.nn import eager, masks, regularizers
+from briskfit.nn import regularizers
 from briskfit.nn.arguments import one_of, reject
 from briskfit.nn.configurable import Config
-from briskfit.nn.forward import Pass, active, is_builtin
 from briskfit.nn.layers.holder import Holder
 from briskfit.nn.seeds import fresh_seed
-from briskfit.nn.symbolic import Call, Symbolic, open_shape, stand_in
+from briskfit.nn.tracing import eager, masks
+from briskfit.nn.tracing.forward import Pass, active, is_builtin
+from briskfit.nn.tracing.symbolic import Call, Symbolic, open_shape, stand_in
 from briskfit.nn.weights import holds_tracer
 
 

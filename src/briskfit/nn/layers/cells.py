@@ -10,8 +10,8 @@ from briskfit.backends.protocol import Values
 from briskfit.graph.tracer import Array
 from briskfit.nn import activations, initializers
 from briskfit.nn.arguments import one_of
-from briskfit.nn.forward import apply
 from briskfit.nn.layers.recurrent import Recurrent
+from briskfit.nn.tracing.forward import apply
 
 
 class SimpleRNN(Recurrent):

@@ -13,7 +13,7 @@ from briskfit.nn import constraints, initializers, regularizers
 from briskfit.nn.arguments import whole
 from briskfit.nn.layers.activation import Activation
 from briskfit.nn.layers.spatial import Spatial
-from briskfit.nn.symbolic import open_shape
+from briskfit.nn.tracing.symbolic import open_shape
 from briskfit.nn.weights import Weight
 
 

@@ -13,10 +13,10 @@ from briskfit.errors import ArgumentError, ArgumentTypeError, ShapeError
 from briskfit.graph.tracer import Array
 from briskfit.nn import constraints, initializers, regularizers
 from briskfit.nn.arguments import one_of, real_type, whole
-from briskfit.nn.forward import apply
 from briskfit.nn.layers.activation import Activation
 from briskfit.nn.layers.base import Layer
-from briskfit.nn.symbolic import Call, Symbolic, open_shape
+from briskfit.nn.tracing.forward import apply
+from briskfit.nn.tracing.symbolic import Call, Symbolic, open_shape
 
 
 class InputLayer(Layer):

@@ -9,10 +9,11 @@ import numpy as np
 from briskfit.graph import primitives
 from briskfit.graph.nodes import INT32
 from briskfit.graph.tracer import Array, node_of, trace
-from briskfit.nn import constraints, initializers, masks, regularizers
+from briskfit.nn import constraints, initializers, regularizers
 from briskfit.nn.arguments import real, whole
-from briskfit.nn.forward import Lookup, active
 from briskfit.nn.layers.base import Layer
+from briskfit.nn.tracing import masks
+from briskfit.nn.tracing.forward import Lookup, active
 
 
 class Embedding(Layer):

@@ -11,9 +11,9 @@ import numpy as np
 
 from briskfit.errors import ArgumentTypeError, ShapeError
 from briskfit.graph.tracer import Array
-from briskfit.nn import masks
 from briskfit.nn.layers.base import Layer
-from briskfit.nn.symbolic import open_shape
+from briskfit.nn.tracing import masks
+from briskfit.nn.tracing.symbolic import open_shape
 
 
 class Merge(Layer):

@@ -11,10 +11,10 @@ import numpy as np
 from briskfit.errors import ShapeError, StateError
 from briskfit.graph.tracer import Array
 from briskfit.nn.arguments import real
-from briskfit.nn.forward import active
 from briskfit.nn.layers.base import Layer
 from briskfit.nn.seeds import optional_seed
-from briskfit.nn.symbolic import open_shape
+from briskfit.nn.tracing.forward import active
+from briskfit.nn.tracing.symbolic import open_shape
 
 
 class Random(Layer):

@@ -15,11 +15,11 @@ from briskfit.graph.tracer import Array
 from briskfit.nn import constraints, initializers, regularizers
 from briskfit.nn.arguments import one_of, positive, real, reject
 from briskfit.nn.arrays import chunks
-from briskfit.nn.datasets import check_numbers
-from briskfit.nn.forward import active
+from briskfit.nn.data.datasets import check_numbers
+from briskfit.nn.data.sequences import Sequences, as_column
 from briskfit.nn.layers.base import Layer
-from briskfit.nn.sequences import Sequences, as_column
-from briskfit.nn.symbolic import OpenShape, open_shape
+from briskfit.nn.tracing.forward import active
+from briskfit.nn.tracing.symbolic import OpenShape, open_shape
 
 Axes = int | Sequence[int] | None
 

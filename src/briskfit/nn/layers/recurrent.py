@@ -13,7 +13,7 @@ from briskfit.graph.tracer import Array, as_extent, node_of, trace
 from briskfit.nn import activations, constraints, initializers, regularizers
 from briskfit.nn.arguments import real, whole
 from briskfit.nn.layers.noise import Random
-from briskfit.nn.symbolic import open_shape
+from briskfit.nn.tracing.symbolic import open_shape
 
 
 class Recurrent(Random):

@@ -15,7 +15,7 @@ from briskfit.graph.windows import per_axis
 from briskfit.nn.arguments import one_of
 from briskfit.nn.layers.base import Layer
 from briskfit.nn.layers.spatial import Spatial
-from briskfit.nn.symbolic import open_shape
+from briskfit.nn.tracing.symbolic import open_shape
 
 
 def _margins(value: Any, rank: int, name: str) -> tuple[tuple[int, ...], ...]:

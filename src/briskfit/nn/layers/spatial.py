@@ -10,7 +10,7 @@ from briskfit.errors import ArgumentError, ShapeError
 from briskfit.graph.tracer import Array
 from briskfit.graph.windows import Axes, axes_of_format
 from briskfit.nn.layers.base import Layer
-from briskfit.nn.symbolic import OpenShape, open_shape
+from briskfit.nn.tracing.symbolic import OpenShape, open_shape
 
 _AXIS_NAMES = {1: "steps", 2: "height, width", 3: "depth, height, width"}
 

@@ -15,7 +15,7 @@ from briskfit.nn.arguments import one_of, whole
 from briskfit.nn.layers.base import Layer
 from briskfit.nn.layers.holder import Holder
 from briskfit.nn.layers.recurrent import Recurrent
-from briskfit.nn.symbolic import open_shape
+from briskfit.nn.tracing.symbolic import open_shape
 
 _MERGES: dict[str | None, Callable[[Array, Array], list[Array]]] = {
     "concat": lambda forward, backward: [np.concatenate([forward, backward], -1)],

@@ -11,8 +11,8 @@ from briskfit.errors import ArgumentError, ShapeError
 from briskfit.graph.tracer import Array
 from briskfit.nn.arguments import positive, real, reject
 from briskfit.nn.configurable import Config, Configurable
-from briskfit.nn.forward import active, setting
 from briskfit.nn.initializers import Constant
+from briskfit.nn.tracing.forward import active, setting
 from briskfit.nn.weights import Weight
 
 #: Maps (gradient, *slots) to (what to subtract from the weight, *new slots).

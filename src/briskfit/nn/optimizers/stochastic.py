@@ -9,8 +9,8 @@ import numpy as np
 
 from briskfit.graph.tracer import Array
 from briskfit.nn.arguments import positive, real
-from briskfit.nn.forward import setting
 from briskfit.nn.optimizers.base import Optimizer, Rule
+from briskfit.nn.tracing.forward import setting
 
 
 class SGD(Optimizer):

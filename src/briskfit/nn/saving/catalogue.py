@@ -16,7 +16,7 @@ import numpy as np
 from briskfit.graph.tracer import FUNCTIONS, UFUNCS
 from briskfit.nn.configurable import Configurable
 from briskfit.nn.metrics.means import AnyAccuracy
-from briskfit.nn.symbolic import Operation
+from briskfit.nn.tracing.symbolic import Operation
 
 #: Public modules whose classes may be named, and those whose functions may be too.
 _CLASSES: tuple[str, ...] = ("models", "layers", "metrics", "optimizers", "optimizers.schedules")

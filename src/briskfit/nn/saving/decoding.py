@@ -13,7 +13,7 @@ from briskfit.nn.configurable import Config, Configurable
 from briskfit.nn.layers.base import Layer
 from briskfit.nn.layers.core import InputLayer, checked_format
 from briskfit.nn.layers.holder import reserve_name
-from briskfit.nn.network import Network
+from briskfit.nn.models.network import Network
 from briskfit.nn.saving import catalogue
 
 _NAMING = ("$class", "$name", "$instance")

@@ -11,14 +11,14 @@ from briskfit.formats.plain import is_leaf
 from briskfit.graph import trees
 from briskfit.nn import losses
 from briskfit.nn.configurable import Config, Configurable
-from briskfit.nn.forward import is_builtin
 from briskfit.nn.layers.base import Layer
 from briskfit.nn.layers.core import InputLayer
-from briskfit.nn.network import Network
+from briskfit.nn.models.network import Network
 from briskfit.nn.objective import unique
 from briskfit.nn.saving import catalogue
 from briskfit.nn.saving.decoding import MARKERS
-from briskfit.nn.symbolic import Symbolic
+from briskfit.nn.tracing.forward import is_builtin
+from briskfit.nn.tracing.symbolic import Symbolic
 from briskfit.nn.weights import Weight
 
 

@@ -13,10 +13,10 @@ from briskfit.errors import ArgumentError, ArgumentTypeError, DataError, ShapeEr
 from briskfit.graph.nodes import DType
 from briskfit.nn.arguments import real
 from briskfit.nn.arrays import check_values, map_rows
-from briskfit.nn.datasets import Dataset, fits
+from briskfit.nn.data.datasets import Dataset, fits
+from briskfit.nn.data.sequences import Column, Sequences
 from briskfit.nn.objective import Head
-from briskfit.nn.sequences import Column, Sequences
-from briskfit.nn.symbolic import Symbolic
+from briskfit.nn.tracing.symbolic import Symbolic
 
 _CLASSES = {"labels", "one_hot", "binary"}
 

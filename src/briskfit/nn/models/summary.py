@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from briskfit.graph import trees
 from briskfit.nn.layers.base import Layer
-from briskfit.nn.symbolic import Call
+from briskfit.nn.tracing.symbolic import Call
 from briskfit.nn.weights import Weight
 
 

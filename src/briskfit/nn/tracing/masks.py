@@ -18,8 +18,8 @@ from briskfit.graph.integers import Atom, Integer
 from briskfit.graph.nodes import BOOL, INT32, Node, Op, walk
 from briskfit.graph.program import ROWS
 from briskfit.graph.tracer import Array, Tracer, node_of, trace, tracing
-from briskfit.nn.forward import Mask, Pass, active, apply, is_builtin
-from briskfit.nn.symbolic import open_shape
+from briskfit.nn.tracing.forward import Mask, Pass, active, apply, is_builtin
+from briskfit.nn.tracing.symbolic import open_shape
 
 if TYPE_CHECKING:
     from briskfit.nn.layers.base import Layer

@@ -8,14 +8,14 @@ from typing import Any
 from briskfit.backends import holding
 from briskfit.backends.protocol import Values
 from briskfit.errors import ArgumentTypeError
-from briskfit.nn import programs
 from briskfit.nn.arguments import reject, whole
 from briskfit.nn.callbacks.base import CallbackList
-from briskfit.nn.epochs import Part, config_of, in_turn, one_batch
-from briskfit.nn.plans import Logs
-from briskfit.nn.progress import Display, History, Watcher
+from briskfit.nn.callbacks.progress import Display, History, Watcher
+from briskfit.nn.data.epochs import Part, config_of, in_turn, one_batch
+from briskfit.nn.models.trainable import Trainable, Validation
+from briskfit.nn.programs import builders
+from briskfit.nn.programs.plans import Logs
 from briskfit.nn.seeds import key_of
-from briskfit.nn.trainable import Trainable, Validation
 
 
 class Model(Trainable):
@@ -178,10 +178,10 @@ class Model(Trainable):
         They are those that `train_on_batch` would use next, with its dropout masks.
         """
         data = self._dataset(x, y, sample_weight)
-        options = (programs.bucket(data.rows), bool(training))
+        options = (builders.bucket(data.rows), bool(training))
         plan, arguments = self._plan(
             ("gradients", data.signature, *options),
-            lambda device: programs.differentiation(device, self, self._heads, data, *options),
+            lambda device: builders.differentiation(device, self, self._heads, data, *options),
             key_of(self._random_seed, self.optimizer.iterations),
         )
         plan.feed.check(data)

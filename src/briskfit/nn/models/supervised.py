@@ -9,12 +9,13 @@ import numpy as np
 from briskfit.backends import get_backend
 from briskfit.errors import ArgumentError, ArgumentTypeError, StateError
 from briskfit.graph import trees
-from briskfit.nn import classes, datasets, optimizers, sequences
+from briskfit.nn import optimizers
 from briskfit.nn.arguments import reject, whole
 from briskfit.nn.arrays import by_columns
-from briskfit.nn.datasets import Dataset
+from briskfit.nn.data import classes, datasets, sequences
+from briskfit.nn.data.datasets import Dataset
+from briskfit.nn.models.predictor import Predictor
 from briskfit.nn.objective import Head, Objective
-from briskfit.nn.predictor import Predictor
 
 #: Keras calls these if a subclass has them. Here they would be passed over in silence.
 _HOOKS = ("train_step", "test_step", "predict_step", "compute_loss", "compute_metrics")

@@ -12,7 +12,7 @@ from briskfit.backends.protocol import Values
 from briskfit.errors import DataError, ShapeError
 from briskfit.graph.nodes import DType
 from briskfit.nn.arrays import as_array
-from briskfit.nn.symbolic import OpenShape
+from briskfit.nn.tracing.symbolic import OpenShape
 
 _MOST_STEPS = 2**31 - 1
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from briskfit.batching import BatchStatistics
 from briskfit.nn.arguments import one_of
-from briskfit.nn.plans import Logs
-from briskfit.nn.plots import plot_curves
+from briskfit.nn.callbacks.plots import plot_curves
+from briskfit.nn.programs.plans import Logs
 
 Watcher = Callable[[float, Callable[[], Logs]], None]
 

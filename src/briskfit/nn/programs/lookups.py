@@ -11,10 +11,10 @@ from briskfit.errors import DataError
 from briskfit.graph.nodes import Node, Op
 from briskfit.graph.program import ROWS
 from briskfit.graph.tracer import Array, trace
-from briskfit.nn.datasets import Dataset, check_column
-from briskfit.nn.feeds import Feed
-from briskfit.nn.forward import Lookup, Pass, active
-from briskfit.nn.network import Network
+from briskfit.nn.data.datasets import Dataset, check_column
+from briskfit.nn.models.network import Network
+from briskfit.nn.programs.feeds import Feed
+from briskfit.nn.tracing.forward import Lookup, Pass, active
 
 
 class Lookups(NamedTuple):

@@ -15,10 +15,10 @@ from briskfit.graph.integers import Integer, symbol
 from briskfit.graph.nodes import INT32, Node, Op
 from briskfit.graph.program import ROWS
 from briskfit.graph.tracer import Array, trace
-from briskfit.nn import masks
-from briskfit.nn.datasets import Dataset
-from briskfit.nn.forward import Pass
-from briskfit.nn.sequences import Column, Sequences, time_names
+from briskfit.nn.data.datasets import Dataset
+from briskfit.nn.data.sequences import Column, Sequences, time_names
+from briskfit.nn.tracing import masks
+from briskfit.nn.tracing.forward import Pass
 
 _START = symbol("start")
 #: The length that schedules are made for. It is fixed, so that new lengths need no new program.

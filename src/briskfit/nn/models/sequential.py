@@ -11,8 +11,8 @@ from briskfit.nn.configurable import Config
 from briskfit.nn.layers.base import Layer
 from briskfit.nn.layers.core import Input, InputLayer
 from briskfit.nn.layers.merging import Merge
-from briskfit.nn.model import Model
-from briskfit.nn.symbolic import Symbolic, map_shapes
+from briskfit.nn.models.model import Model
+from briskfit.nn.tracing.symbolic import Symbolic, map_shapes
 
 
 class Sequential(Model):

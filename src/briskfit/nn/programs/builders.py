@@ -10,15 +10,15 @@ from briskfit.autodiff.reverse import gradients, pull_back
 from briskfit.graph import primitives, trees
 from briskfit.graph.integers import symbol
 from briskfit.graph.tracer import trace
-from briskfit.nn import masks
-from briskfit.nn.analysis import products_per_row, values_per_row
-from briskfit.nn.datasets import Dataset
-from briskfit.nn.feeds import GROUP, Feed
-from briskfit.nn.forward import Pass, is_builtin
-from briskfit.nn.network import Network
+from briskfit.nn.data.datasets import Dataset
+from briskfit.nn.models.network import Network
 from briskfit.nn.objective import Head, Scored, score
 from briskfit.nn.optimizers import Optimizer
-from briskfit.nn.plans import Device, Loop, Plan
+from briskfit.nn.programs.feeds import GROUP, Feed
+from briskfit.nn.programs.plans import Device, Loop, Plan
+from briskfit.nn.tracing import masks
+from briskfit.nn.tracing.analysis import products_per_row, values_per_row
+from briskfit.nn.tracing.forward import Pass, is_builtin
 
 _STEP = symbol("step")
 _BUCKETS = (1, 4, 16, 32, 64, 256, 4096)

@@ -17,11 +17,11 @@ from briskfit.graph import primitives
 from briskfit.graph.integers import static
 from briskfit.graph.nodes import Node, Op, replace, walk
 from briskfit.graph.program import Program
-from briskfit.nn import interrupts
-from briskfit.nn.feeds import Feed
-from briskfit.nn.forward import KEY, Pass
 from briskfit.nn.metrics.base import as_result
 from briskfit.nn.objective import Report
+from briskfit.nn.programs import interrupts
+from briskfit.nn.programs.feeds import Feed
+from briskfit.nn.tracing.forward import KEY, Pass
 
 Logs = dict[str, Any]
 

@@ -20,12 +20,12 @@ from briskfit.extras import is_lazy
 from briskfit.graph import integers, primitives, trees
 from briskfit.graph.nodes import Node
 from briskfit.graph.program import ROWS
-from briskfit.nn import datasets
-from briskfit.nn.predictions import trace_prediction
-from briskfit.nn.sequences import Sequences
+from briskfit.nn.data import datasets
+from briskfit.nn.data.sequences import Sequences
+from briskfit.nn.programs.predictions import trace_prediction
 
 if TYPE_CHECKING:
-    from briskfit.nn.predictor import Predictor
+    from briskfit.nn.models.predictor import Predictor
 
 
 def predict(model: Predictor, x: Any, batch_size: int | None) -> Any:

@@ -10,12 +10,13 @@ import numpy as np
 from briskfit.backends.protocol import Values
 from briskfit.batching import BatchConfig
 from briskfit.errors import ArgumentError, ArgumentTypeError
-from briskfit.nn import classes, epochs, programs, streams
 from briskfit.nn.arguments import real, whole
-from briskfit.nn.datasets import Dataset
-from briskfit.nn.epochs import Part, Sampled, Streamed
-from briskfit.nn.plans import Counter, Hooks, Logs, Loop
-from briskfit.nn.progress import Watcher
+from briskfit.nn.callbacks.progress import Watcher
+from briskfit.nn.data import classes, epochs, streams
+from briskfit.nn.data.datasets import Dataset
+from briskfit.nn.data.epochs import Part, Sampled, Streamed
+from briskfit.nn.programs import builders
+from briskfit.nn.programs.plans import Counter, Hooks, Logs, Loop
 from briskfit.nn.saved import Saved
 from briskfit.nn.seeds import key_of
 
@@ -61,7 +62,7 @@ class Trainable(Saved):
             data, rows = part.data, part.typical
             return self._plan(
                 ("train", rows, data.signature, optimizer.structure()),
-                lambda device: programs.training(device, self, self._heads, optimizer, data, rows),
+                lambda device: builders.training(device, self, self._heads, optimizer, data, rows),
                 key_of(self._random_seed),
             )
 
@@ -74,7 +75,7 @@ class Trainable(Saved):
             data, rows = part.data, part.typical
             return self._plan(
                 ("evaluate", rows, data.signature, data.chosen is None),
-                lambda device: programs.evaluation(device, self, self._heads, data, rows),
+                lambda device: builders.evaluation(device, self, self._heads, data, rows),
                 key_of(self._random_seed),
             )
 

@@ -16,10 +16,10 @@ from briskfit.graph.integers import Integer
 from briskfit.graph.nodes import Node, Op, replace
 from briskfit.graph.program import ROWS
 from briskfit.graph.tracer import Array, Tracer, context, node_of, trace
-from briskfit.nn import masks
 from briskfit.nn.arrays import as_array, as_nest, check_values
-from briskfit.nn.forward import KEY, Pass
 from briskfit.nn.seeds import key_of
+from briskfit.nn.tracing import masks
+from briskfit.nn.tracing.forward import KEY, Pass
 
 if TYPE_CHECKING:
     from briskfit.nn.layers.base import Layer

@@ -12,13 +12,13 @@ from briskfit.backends.protocol import Values
 from briskfit.batching import BatchConfig, BatchSampler, BatchStatistics
 from briskfit.batching.config import as_config
 from briskfit.errors import ArgumentError, DataError, ShapeError
-from briskfit.nn import streams
 from briskfit.nn.arguments import one_of
-from briskfit.nn.datasets import Dataset
-from briskfit.nn.plans import Hooks, Logs, Loop, Totals
-from briskfit.nn.programs import bucket
-from briskfit.nn.progress import Watcher
-from briskfit.nn.sequences import Column, Sequences
+from briskfit.nn.callbacks.progress import Watcher
+from briskfit.nn.data import streams
+from briskfit.nn.data.datasets import Dataset
+from briskfit.nn.data.sequences import Column, Sequences
+from briskfit.nn.programs.builders import bucket
+from briskfit.nn.programs.plans import Hooks, Logs, Loop, Totals
 
 
 class Part(NamedTuple):

@@ -17,20 +17,22 @@ from briskfit.errors import ArgumentError, ShapeError
 from briskfit.extras import is_lazy
 from briskfit.graph import trees
 from briskfit.graph.nodes import Node
-from briskfit.nn import datasets, lookups, revisions, sequences, streams
+from briskfit.nn import revisions
 from briskfit.nn.arguments import one_of, reject, whole
 from briskfit.nn.arrays import by_columns
-from briskfit.nn.datasets import Dataset
-from briskfit.nn.feeds import GROUP
-from briskfit.nn.forward import active
-from briskfit.nn.network import Network
-from briskfit.nn.plans import Device, Plan
-from briskfit.nn.predictions import Outputs, Prediction, joined
-from briskfit.nn.programs import bucket
-from briskfit.nn.progress import check_verbose
+from briskfit.nn.callbacks.progress import check_verbose
+from briskfit.nn.data import datasets, sequences, streams
+from briskfit.nn.data.datasets import Dataset
+from briskfit.nn.data.sequences import Column, Sequences
+from briskfit.nn.models.network import Network
+from briskfit.nn.programs import lookups
+from briskfit.nn.programs.builders import bucket
+from briskfit.nn.programs.feeds import GROUP
+from briskfit.nn.programs.plans import Device, Plan
+from briskfit.nn.programs.predictions import Outputs, Prediction, joined
 from briskfit.nn.seeds import key_of
-from briskfit.nn.sequences import Column, Sequences
-from briskfit.nn.symbolic import Symbolic
+from briskfit.nn.tracing.forward import active
+from briskfit.nn.tracing.symbolic import Symbolic
 
 AnyPlan = TypeVar("AnyPlan", bound=Plan)
 
@@ -217,7 +219,7 @@ class Predictor(Network):
     ) -> Any:
         given = x.values() if isinstance(x, dict) else x if isinstance(x, list | tuple) else [x]
         if any(map(is_lazy, given)) and not training and outputs_of is Network._outputs_for:
-            from briskfit.nn import lazy
+            from briskfit.nn.models import lazy
 
             return lazy.predict(self, x, batch_size)
         inputs = self._named_inputs(x)

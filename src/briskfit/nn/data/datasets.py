@@ -12,8 +12,7 @@ from briskfit.batching import Batch
 from briskfit.errors import DataError, ShapeError
 from briskfit.graph.nodes import DType
 from briskfit.nn.arrays import as_nest, check_values, label_rule, same_but_for_last_axis
-from briskfit.nn.objective import Head, by_name
-from briskfit.nn.sequences import (
+from briskfit.nn.data.sequences import (
     Column,
     Sequences,
     as_column,
@@ -21,7 +20,8 @@ from briskfit.nn.sequences import (
     listed_rows,
     time_names,
 )
-from briskfit.nn.symbolic import OpenShape, Symbolic, open_shape
+from briskfit.nn.objective import Head, by_name
+from briskfit.nn.tracing.symbolic import OpenShape, Symbolic, open_shape
 
 _LIMITS = {4: float(np.finfo(np.float32).max), 8: float(np.finfo(np.float64).max)}
 

@@ -1,0 +1,1 @@
+"""Passing arrays through layers: traced, symbolic or plain."""
