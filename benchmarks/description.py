@@ -59,22 +59,34 @@ class BatchNorm:
 
 
 @dataclass(frozen=True)
+class LayerNorm:
+    activation: str = "linear"
+
+
+@dataclass(frozen=True)
+class Dropout:
+    rate: float
+    activation: str = "linear"
+
+
+@dataclass(frozen=True)
 class Flatten:
     activation: str = "linear"
 
 
 @dataclass(frozen=True)
 class Recurrent:
-    """Keras's GRU or LSTM over (time, features). It gives its last output."""
+    """Keras's layer over (time, features). It gives its last output, or with `sequences` all."""
 
-    kind: Literal["GRU", "LSTM"]
+    kind: Literal["SimpleRNN", "GRU", "LSTM"]
     units: int
+    sequences: bool = False
     activation: str = "linear"
 
     @property
     def width(self) -> int:
         """Of all the gates together."""
-        return self.units * (3 if self.kind == "GRU" else 4)
+        return self.units * {"SimpleRNN": 1, "GRU": 3, "LSTM": 4}[self.kind]
 
 
 @dataclass(frozen=True)
@@ -85,11 +97,15 @@ class Residual:
     activation: str = "linear"
 
 
-Layer: TypeAlias = Dense | Conv | Pool | BatchNorm | Flatten | Recurrent | Residual
+Layer: TypeAlias = (
+    Dense | Conv | Pool | BatchNorm | LayerNorm | Dropout | Flatten | Recurrent | Residual
+)
 
 
 def output_shape(layer: Layer, shape: Shape) -> Shape:
     match layer:
+        case Recurrent(sequences=True):
+            return (shape[0], layer.units)
         case Dense() | Recurrent():
             return (layer.units,)
         case Conv():
@@ -134,7 +150,7 @@ def _products(layer: Layer, shape: Shape) -> list[int]:
 
 @dataclass(frozen=True)
 class Workload:
-    """Training runs on logits, in float32, shuffled. Prediction takes `batch` rows a call."""
+    """Training runs on logits, shuffled. Prediction takes `batch` rows a call."""
 
     name: str
     input_shape: Shape
@@ -147,8 +163,9 @@ class Workload:
     ] = "train"
     #: The ratio to reach. If none, twice the fastest peer or 80% of peak, whichever is less.
     target: float | None = None
-    #: Only the estimator task has another.
     dtype: str = "float32"
+    #: Whether the data is one batch, which nobody needs to shuffle.
+    full_batch: bool = False
     #: Where briskfit runs, and whether its peers must use a GPU to be on the same hardware.
     device: str = "cpu"
     on_gpu: bool = False
@@ -166,6 +183,10 @@ class Workload:
         return isinstance(self.layers[0], Recurrent)
 
     @property
+    def weight_count(self) -> int:
+        return sum(array.size for array in self.weights())
+
+    @property
     def flops(self) -> int:
         """For one sample, counting only the products with weights."""
         layers = _flattened(self.layers, self.input_shape)
@@ -176,7 +197,7 @@ class Workload:
     @property
     def rows(self) -> int:
         """The size of the data: that of MNIST, unless an epoch would be too long or too large."""
-        if self.task == "predict":
+        if self.task == "predict" or self.full_batch:
             return self.batch
         if self.task.endswith("start"):
             return 32 * self.batch
@@ -190,8 +211,9 @@ class Workload:
         for layer, shape in _flattened(self.layers, self.input_shape):
             if isinstance(layer, Flatten) and channels_first:
                 flattened = shape
-            elif isinstance(layer, BatchNorm):
-                weights += [generator.uniform(x - 0.1, x + 0.1, shape[-1]) for x in (1, 0, 0, 1)]
+            elif isinstance(layer, BatchNorm | LayerNorm):
+                centres = (1, 0, 0, 1) if isinstance(layer, BatchNorm) else (1, 0)
+                weights += [generator.uniform(x - 0.1, x + 0.1, shape[-1]) for x in centres]
             elif isinstance(layer, Recurrent):
                 depths = (shape[1], layer.units)
                 weights += [generator.normal(0, n**-0.5, (n, layer.width)) for n in depths]
@@ -204,12 +226,12 @@ class Workload:
                     kernel = np.moveaxis(kernel.reshape(*flattened, -1), -2, 0).reshape(sizes)
                     flattened = None
                 weights += [kernel, generator.normal(0, 0.05, width)]
-        return [array.astype(np.float32) for array in weights]
+        return [array.astype(self.dtype) for array in weights]
 
     def data(self, rows: int) -> tuple[Values, Values]:
         """Noisy targets that can be learnt in part, so that gradients neither vanish nor die."""
         generator = np.random.default_rng(1)
-        x = generator.random((rows, *self.input_shape), np.float32)
+        x = generator.random((rows, *self.input_shape), np.dtype(self.dtype))
         x -= 0.5
         # What a recurrent layer read last is what it can learn from soonest.
         cues = (x[:, -1] if self.is_recurrent else x.reshape(rows, -1))[:, :8]
@@ -219,12 +241,13 @@ class Workload:
             return x, scores.argmax(1)
         if self.loss == "categorical_crossentropy":
             scores = scores == scores.max(1, keepdims=True)
-        return x, (scores > 0 if self.loss == "binary_crossentropy" else scores).astype(np.float32)
+        return x, (scores > 0 if self.loss == "binary_crossentropy" else scores).astype(self.dtype)
 
     def __str__(self) -> str:
         model = f"{'×'.join(map(str, self.input_shape))}: {' '.join(map(_abbreviate, self.layers))}"
         recipe = "" if self.task == "predict" else f", {self.loss}, {self.optimizer}"
-        return f"{model}, batch {self.batch}{recipe}"
+        batch = f"{'full ' * self.full_batch}batch {self.batch}"
+        return f"{model}, {batch}{recipe}" + ", float64" * (self.dtype == "float64")
 
 
 def _abbreviate(layer: Layer) -> str:
@@ -238,6 +261,8 @@ def _abbreviate(layer: Layer) -> str:
             text = f"{layer.kind}{layer.size}" if layer.size else f"global-{layer.kind}"
         case Recurrent():
             text = f"{layer.kind}{layer.units}"
+        case Dropout():
+            text = f"dropout{layer.rate}"
         case Residual():
             text = f"+[{' '.join(map(_abbreviate, layer.layers))}]"
         case _:

@@ -18,12 +18,15 @@ HEADING = _LINE.format("row", "briskfit", "peak", "first", "best peer", "", "rat
 
 
 def record(workload: Workload, entries: Sequence[Entry], peak: float) -> Record:
+    """`peak` is for float32, and a vector holds half as many float64 numbers."""
     ours, *rivals = entries
+    peak /= 2 if workload.dtype == "float64" else 1
     unit = _UNITS.get(workload.task, "samples/s")
     result: Record = {
         "name": workload.name,
         "task": workload.task,
         "model": str(workload),
+        "weights": workload.weight_count,
         "batch": workload.batch,
         "unit": unit,
         "briskfit": ours.median,

@@ -11,8 +11,10 @@ from benchmarks.description import (
     BatchNorm,
     Conv,
     Dense,
+    Dropout,
     Flatten,
     Layer,
+    LayerNorm,
     Pool,
     Recurrent,
     Residual,
@@ -104,7 +106,10 @@ LOSSES = [
     "mae",
     "huber",
 ]
-OPTIMIZERS = ["adam", "adamw", "sgd", "rmsprop", "adagrad"]
+OPTIMIZERS = ["adam", "adamw", "sgd", "rmsprop", "adagrad", "adamax", "adadelta"]
+FULL_BATCH_OPTIMIZERS = ["rprop", "quickprop", "adam"]
+#: A longer step would make a race take minutes.
+_MOST_STEP_FLOPS = 2 * 10**10
 
 
 def named(name: str) -> list[Workload]:
@@ -123,7 +128,12 @@ def draw(family: str, seed: int, number: int) -> Workload:
     )
     shape, layers, batch = FAMILIES[family](source, activation)
     head = Dense(_size(source, 2 if "categorical" in loss else 1, 30))
-    return Workload(f"{family}-{seed}-{number}", shape, (*layers, head), batch, loss, optimizer)
+    name, dtype = f"{family}-{seed}-{number}", "float64" if source.random() < 0.2 else "float32"
+    model = Workload(name, shape, (*layers, head), batch, loss, optimizer, dtype=dtype)
+    if family == "dense" and source.random() < 0.2:
+        rows, optimizer = _size(source, 100, 30_000), source.choice(FULL_BATCH_OPTIMIZERS)
+        model = replace(model, batch=rows, optimizer=optimizer, full_batch=True)
+    return replace(model, batch=min(model.batch, _MOST_STEP_FLOPS // model.flops))
 
 
 def _size(source: random.Random, least: int, most: int) -> int:
@@ -135,10 +145,18 @@ def _size(source: random.Random, least: int, most: int) -> int:
 
 
 def _draw_dense(source: random.Random, activation: str) -> tuple[Shape, list[Layer], int]:
-    width, depth = _size(source, 8, 768), source.randint(1, 4)
-    widths = [_size(source, max(4, width // 2), width * 4 // 3) for _ in range(depth)]
-    layers: list[Layer] = [Dense(units, activation) for units in widths]
-    return (_size(source, 2, 1024),), layers, _size(source, 1, 4096)
+    """From under 100 weights to about 5 million."""
+    width, depth = _size(source, 6, 1400), source.randint(1, 4)
+    batch = _size(source, 1, 4096)
+    # One row has no batch statistics.
+    norm = source.choice([None] * 5 + [LayerNorm, BatchNorm if batch > 1 else None])
+    dropout = [Dropout(source.choice([0.1, 0.2, 0.5]))] * (source.random() < 0.25)
+    layers: list[Layer] = []
+    for _ in range(depth):
+        units = _size(source, max(4, width // 2), width * 4 // 3)
+        layers += [Dense(units), norm(activation)] if norm else [Dense(units, activation)]
+        layers += dropout
+    return (_size(source, 2, 1024),), layers, batch
 
 
 def _draw_conv(source: random.Random, activation: str) -> tuple[Shape, list[Layer], int]:
@@ -156,6 +174,8 @@ def _draw_conv(source: random.Random, activation: str) -> tuple[Shape, list[Laye
     layers.append(Flatten() if math.prod(shape) < 4096 else Pool("average", None))
     if source.random() < 0.4:
         layers.append(Dense(_size(source, 16, 128), activation))
+    if source.random() < 0.25:
+        layers.append(Dropout(0.5))
     return first, layers, source.choice([4, 16, 32, 50, 64, 128, 256])
 
 
@@ -180,7 +200,11 @@ def _draw_block(
 
 
 def _draw_recurrent(source: random.Random, activation: str) -> tuple[Shape, list[Layer], int]:
-    layers: list[Layer] = [Recurrent(source.choice(["GRU", "LSTM"]), _size(source, 8, 256))]
+    last = Recurrent(
+        source.choice(["GRU", "GRU", "LSTM", "LSTM", "SimpleRNN"]), _size(source, 8, 256)
+    )
+    layers: list[Layer] = [replace(last, sequences=True)] * (source.random() < 0.3)
+    layers.append(last)
     if source.random() < 0.4:
         layers.append(Dense(_size(source, 16, 128), activation))
     return (_size(source, 8, 128), _size(source, 1, 64)), layers, _size(source, 2, 256)

@@ -13,7 +13,9 @@ from benchmarks.description import (
     BatchNorm,
     Conv,
     Dense,
+    Dropout,
     Flatten,
+    LayerNorm,
     Pool,
     Recurrent,
     Residual,
@@ -40,14 +42,36 @@ MODELS = [
     ),
     Workload("3d", (8, 7, 9, 2), (*BLOCKS, Pool("average", None), Dense(3)), 6, "mae", "sgd"),
     Workload("gru", (5, 3), (Recurrent("GRU", 4), Dense(2)), 6, "mse", "sgd"),
-    Workload("lstm", (5, 3), (Recurrent("LSTM", 4), Dense(2)), 6, "mse", "sgd"),
+    Workload(
+        "lstm",
+        (5, 3),
+        (Recurrent("SimpleRNN", 4, True), Recurrent("LSTM", 4), Dense(2)),
+        6,
+        "mse",
+        "sgd",
+    ),
     Workload("adam", (5,), (Dense(7, "silu"), Dense(3)), 6),
     Workload(
         "adamw", (5,), (Dense(7, "leaky_relu"), Dense(3)), 6, "categorical_crossentropy", "adamw"
     ),
     Workload("rmsprop", (5,), (Dense(7, "sigmoid"), Dense(1)), 6, "binary_crossentropy", "rmsprop"),
     Workload("adagrad", (5,), (Dense(7, "softplus"), Dense(2)), 6, "mse", "adagrad"),
+    Workload("adamax", (5,), (Dense(7), LayerNorm("tanh"), Dense(2)), 6, "mse", "adamax"),
+    Workload(
+        "adadelta", (5,), (Dense(7), Dropout(0), Dense(2)), 6, "mse", "adadelta", dtype="float64"
+    ),
+    Workload("rprop", (5,), (Dense(7), Dense(2)), 6, "mse", "rprop", full_batch=True),
+    Workload("quickprop", (5,), (Dense(7), Dense(2)), 6, "mse", "quickprop", full_batch=True),
 ]
+
+
+#: What each peer sits out. ONNX Runtime races only the rows that predict.
+CANNOT = {
+    "torch": {"quickprop"},
+    "jax": set(),
+    "keras": {"adadelta", "rprop", "quickprop"},
+    "onnxruntime": {"gru", "lstm", "adamax", "adadelta", "rprop", "quickprop"},
+}
 
 
 def outputs(library, workload):
@@ -66,10 +90,9 @@ def outputs(library, workload):
     ("peer", "workload"),
     [
         pytest.param(peer, workload, id=f"{peer}-{workload.name}")
-        for peer in ("torch", "jax", "keras", "onnxruntime")
+        for peer in CANNOT
         for workload in MODELS
-        # The recurrent rows only train.
-        if not (peer == "onnxruntime" and workload.is_recurrent)
+        if workload.name not in CANNOT[peer]
     ],
 )
 def test_peers_compute_and_learn_what_briskfit_does(peer, workload, need):
@@ -93,7 +116,7 @@ def test_operation_counts():
     assert lenet.flops == 2 * (24 * 24 * 25 * 6 + 8 * 8 * 25 * 6 * 16 + dense)
 
 
-@pytest.mark.parametrize("family", ["dense", "conv"])
+@pytest.mark.parametrize("family", workloads.FAMILIES)
 def test_drawn_models_are_valid_varied_and_can_be_named(family):
     drawn = [workloads.draw(family, 3, number) for number in range(300)]
     assert all(min(shape) > 0 for workload in drawn for _, shape in workload.steps)
@@ -108,7 +131,7 @@ def test_the_ratio_is_to_the_best_median():
     assert (rate["peer"], rate["ratio"], rate["met"]) == ("b", 2, False)
     seconds = report.record(*workloads.named("cold-start"), entries, peak=1e9)
     assert (seconds["peer"], seconds["ratio"]) == ("a", 1 / 3)
-    drawn = workloads.draw("dense", 0, 0)
+    drawn = Workload("drawn", (5,), (Dense(3),), 6)
     assert report.record(drawn, entries, peak=5 * drawn.flops)["target"] == pytest.approx(4 / 3)
 
 

@@ -23,7 +23,7 @@ class EstimatorRunner:
         data: tuple[Values, Values],
         limited: Callable[[], Any] = contextlib.nullcontext,
     ) -> None:
-        self.x, self.y, self.limited = data[0].astype(workload.dtype), data[1], limited
+        self.x, self.y, self.limited = *data, limited
         sizes = [shape[0] for _, shape in workload.steps[1:]]
         self.model = kind(
             sizes, batch_size=workload.batch, n_iter_no_change=math.inf, random_state=0

@@ -10,7 +10,9 @@ from benchmarks.description import (
     BatchNorm,
     Conv,
     Dense,
+    Dropout,
     Layer,
+    LayerNorm,
     Pool,
     Recurrent,
     Residual,
@@ -30,6 +32,10 @@ _OPTIMIZERS: dict[str, tuple[str, dict[str, float]]] = {
     "sgd": ("SGD", {"momentum": description.MOMENTUM}),
     "rmsprop": ("RMSprop", {}),
     "adagrad": ("Adagrad", {}),
+    "adamax": ("Adamax", {}),
+    "adadelta": ("Adadelta", {}),
+    "rprop": ("RProp", {}),
+    "quickprop": ("Quickprop", {}),
 }
 
 
@@ -48,7 +54,8 @@ class KerasStyleRunner:
         outputs = inputs = library.Input(workload.input_shape)
         for layer, shape in workload.steps:
             outputs = self._apply(layer, shape, outputs)
-        self.model = library.Model(inputs, outputs)
+        width = {} if workload.dtype == "float32" else {"dtype": workload.dtype}
+        self.model = library.Model(inputs, outputs, **width)
         self.model.set_weights(workload.weights())
         if workload.task != "predict":
             loss = functions.get(workload.loss, workload.loss)
@@ -75,7 +82,11 @@ class KerasStyleRunner:
                 name = f"{'' if layer.size else 'Global'}{layer.kind.title()}Pooling{rank}D"
                 x = getattr(layers, name)(*[layer.size] * bool(layer.size))(x)
             case Recurrent():
-                x = getattr(layers, layer.kind)(layer.units)(x)
+                x = getattr(layers, layer.kind)(layer.units, return_sequences=layer.sequences)(x)
+            case LayerNorm():
+                x = layers.LayerNormalization()(x)
+            case Dropout():
+                x = layers.Dropout(layer.rate)(x)
             case BatchNorm():
                 x = layers.BatchNormalization()(x)
             case Residual():

@@ -13,11 +13,14 @@ from jax import lax
 from jax import numpy as jnp
 
 from benchmarks import description
+from benchmarks.contenders.optimizers_in_jax import OPTIMIZERS
 from benchmarks.description import (
     BatchNorm,
     Conv,
     Dense,
+    Dropout,
     Layer,
+    LayerNorm,
     Pool,
     Recurrent,
     Residual,
@@ -39,11 +42,6 @@ _LOSSES: dict[str, Any] = {
     "mae": lambda predicted, wanted: jnp.abs(predicted - wanted),
     "huber": optax.huber_loss,
 }
-_SETTINGS: dict[str, dict[str, Any]] = {
-    "adamw": {"weight_decay": description.WEIGHT_DECAY},
-    "sgd": {"momentum": description.MOMENTUM},
-    "rmsprop": {"eps_in_sqrt": False},
-}
 
 
 def variants(workload: Workload) -> list[str]:
@@ -51,13 +49,15 @@ def variants(workload: Workload) -> list[str]:
         return []
     if workload.task == "predict":
         return ["jit"]
+    if workload.full_batch:
+        return ["step", "scan"]
     if workload.is_recurrent:
         return ["step", "scan", "scan, unrolled"]
     # XLA runs convolutions inside a loop many times slower, so the scan would only waste minutes.
     if len(workload.input_shape) > 1:
         return ["step", "scan"] if workload.on_gpu else ["step"]
     # One flat vector of optimizer state helps small models, and ruins large ones.
-    small = sum(array.size for array in workload.weights()) < 50_000
+    small = workload.weight_count < 50_000
     return ["step", "scan", "scan, unrolled", "scan, preshuffled" + ", flat" * small]
 
 
@@ -65,9 +65,11 @@ class _Pass:
     """One forward pass. It takes its weights in order, and collects the new moving moments."""
 
     def __init__(
-        self, parameters: Sequence[Any], moments: Sequence[Any], training: bool, unroll: int = 1
+        self, parameters: Sequence[Any], moments: Sequence[Any], key: Any = None, unroll: int = 1
     ) -> None:
-        self.parameters, self.moments, self.training = iter(parameters), iter(moments), training
+        """A pass that has a random `key` is one of training."""
+        self.parameters, self.moments, self.key = iter(parameters), iter(moments), key
+        self.training = key is not None
         self.new_moments: list[Any] = []
         self.unroll = unroll
 
@@ -91,28 +93,46 @@ class _Pass:
                 return self._recur(layer, x)
             case BatchNorm():
                 return self._normalise(x)
+            case LayerNorm():
+                standard = jax.nn.standardize(x, epsilon=description.NORM_EPSILON)
+                return standard * next(self.parameters) + next(self.parameters)
+            case Dropout():
+                return self._drop(x, layer.rate) if self.training else x
             case Residual():
                 return x + self.run(layer.layers, x)
         return x.reshape(len(x), -1)
 
+    def _drop(self, x: Any, rate: float) -> Any:
+        self.key, key = jax.random.split(self.key)
+        kept = jax.random.bits(key, x.shape, jnp.uint32) >= np.uint32(rate * 2**32)
+        return jnp.where(kept, x * (1 / (1 - rate)), 0)
+
     def _recur(self, layer: Recurrent, x: Any) -> Any:
         kernel, recurrent, bias = (next(self.parameters) for _ in range(3))
-        sigmoid, zeros = jax.nn.sigmoid, jnp.zeros((len(x), layer.units))
+        sigmoid, zeros = jax.nn.sigmoid, jnp.zeros((len(x), layer.units), x.dtype)
+
+        def simple(state: Any, projected: Any) -> Any:
+            return (jnp.tanh(projected + state[0] @ recurrent),)
 
         def gru(state: Any, projected: Any) -> Any:
             given, echo = (jnp.split(a, 3, -1) for a in (projected, state[0] @ recurrent + bias[1]))
             update, reset = sigmoid(given[0] + echo[0]), sigmoid(given[1] + echo[1])
             candidate = jnp.tanh(given[2] + reset * echo[2])
-            return (candidate + update * (state[0] - candidate),), None
+            return (candidate + update * (state[0] - candidate),)
 
         def lstm(state: Any, projected: Any) -> Any:
             admit, retain, candidate, emit = jnp.split(projected + state[0] @ recurrent, 4, -1)
             cell = sigmoid(retain) * state[1] + sigmoid(admit) * jnp.tanh(candidate)
-            return (sigmoid(emit) * jnp.tanh(cell), cell), None
+            return (sigmoid(emit) * jnp.tanh(cell), cell)
 
-        step, first = (gru, (zeros,)) if layer.kind == "GRU" else (lstm, (zeros, zeros))
+        def step(state: Any, projected: Any) -> Any:
+            state = {"SimpleRNN": simple, "GRU": gru, "LSTM": lstm}[layer.kind](state, projected)
+            return state, state[0] if layer.sequences else None
+
+        first = (zeros, zeros) if layer.kind == "LSTM" else (zeros,)
         projected = x.swapaxes(0, 1) @ kernel + jnp.atleast_2d(bias)[0]
-        return lax.scan(step, first, projected, unroll=self.unroll)[0][0]
+        last, outputs = lax.scan(step, first, projected, unroll=self.unroll)
+        return outputs.swapaxes(0, 1) if layer.sequences else last[0]
 
     def _normalise(self, x: Any) -> Any:
         mean, variance = old = next(self.moments), next(self.moments)
@@ -152,7 +172,7 @@ def _is_moment(layers: Sequence[Layer]) -> Iterator[bool]:
     for layer in layers:
         if isinstance(layer, Residual):
             yield from _is_moment(layer.layers)
-        yield from [False] * 2 * isinstance(layer, Dense | Conv | BatchNorm)
+        yield from [False] * 2 * isinstance(layer, Dense | Conv | BatchNorm | LayerNorm)
         yield from [False] * 3 * isinstance(layer, Recurrent)
         yield from [True] * 2 * isinstance(layer, BatchNorm)
 
@@ -160,32 +180,41 @@ def _is_moment(layers: Sequence[Layer]) -> Iterator[bool]:
 class Runner:
     def __init__(self, workload: Workload, variant: str, x: Values, y: Values) -> None:
         self.workload, self.variant = workload, variant
+        jax.config.update("jax_enable_x64", workload.dtype == "float64")
         # In a recurrent model, it is the loop over time that gains from being unrolled.
         unroll = 4 if "unrolled" in variant else 1
         self.unroll_time, self.unroll_epoch = (unroll, 1) if workload.is_recurrent else (1, unroll)
         self.data = jnp.asarray(x), jnp.asarray(y)
         self.generator = np.random.default_rng(0)
-        settings = _SETTINGS.get(workload.optimizer, {})
-        self.optimizer = getattr(optax, workload.optimizer)(description.LEARNING_RATE, **settings)
+        self.optimizer = OPTIMIZERS[workload.optimizer]()
         if "flat" in variant:
             self.optimizer = optax.flatten(self.optimizer)
         weights = list(zip(workload.weights(), _is_moment(workload.layers), strict=True))
         parameters, moments = ([jnp.array(w) for w, m in weights if m == kind] for kind in (0, 1))
-        self.state = parameters, moments, self.optimizer.init(parameters)
-        self.advance = jax.jit(self._step if variant == "step" else self._epoch, donate_argnums=0)
-        self.forward = jax.jit(lambda p, m, x: _Pass(p, m, False).run(workload.layers, x))
+        # On a CPU, this generator is the fastest of JAX's.
+        key = jax.random.key(0, impl="unsafe_rbg")
+        self.state = parameters, moments, self.optimizer.init(parameters), key
+        work: Any = self._step if variant == "step" else self._epoch
+        if workload.full_batch:
+            work = self._update if variant == "step" else self._repeat
+        self.advance = jax.jit(work, donate_argnums=0)
+        self.forward = jax.jit(lambda p, m, x: _Pass(p, m).run(workload.layers, x))
 
     def _update(self, state: Any, batch: Any) -> Any:
-        parameters, moments, slots = state
+        parameters, moments, slots, key = state
 
         def loss(parameters: Any) -> Any:
-            forward = _Pass(parameters, moments, True, self.unroll_time)
+            forward = _Pass(parameters, moments, key, self.unroll_time)
             logits = forward.run(self.workload.layers, batch[0])
-            return _LOSSES[self.workload.loss](logits, batch[1]).mean(), forward.new_moments
+            mean = _LOSSES[self.workload.loss](logits, batch[1]).mean()
+            return mean, (forward.new_moments, forward.key)
 
-        gradients, moments = jax.grad(loss, has_aux=True)(parameters)
+        gradients, (moments, key) = jax.grad(loss, has_aux=True)(parameters)
         updates, slots = self.optimizer.update(gradients, slots, parameters)
-        return optax.apply_updates(parameters, updates), moments, slots
+        return optax.apply_updates(parameters, updates), moments, slots, key
+
+    def _repeat(self, state: Any, data: Any, epochs: Any) -> Any:
+        return lax.fori_loop(0, epochs, lambda _, state: self._update(state, data), state)
 
     def _step(self, state: Any, data: Any, rows: Any) -> Any:
         return self._update(state, _gather(data, rows))
@@ -199,18 +228,25 @@ class Runner:
             lambda *given: (step(*given), None), state, items, unroll=self.unroll_epoch
         )[0]
 
-    def train(self, rows: int, epochs: int) -> None:
+    def _calls(self, rows: int, epochs: int) -> Iterator[tuple[Any, ...]]:
+        """What each call of `advance` takes, after the state and the data."""
+        if self.workload.full_batch:
+            yield from [()] * epochs if self.variant == "step" else [(epochs,)]
+            return
         for _ in range(epochs):
             # NumPy shuffles many times faster than JAX does on a CPU.
             order = (
                 self.generator.permutation(rows).astype(np.int32).reshape(-1, self.workload.batch)
             )
-            for indices in order if self.variant == "step" else [order]:
-                self.state = self.advance(self.state, self.data, indices)
+            yield from zip(order) if self.variant == "step" else [(order,)]
+
+    def train(self, rows: int, epochs: int) -> None:
+        for arguments in self._calls(rows, epochs):
+            self.state = self.advance(self.state, self.data, *arguments)
         jax.block_until_ready(self.state)
 
     def predictor(self, x: Values) -> Callable[[], Any]:
-        parameters, moments, _ = self.state
+        parameters, moments, *_ = self.state
         return lambda: np.asarray(self.forward(parameters, moments, x))
 
 

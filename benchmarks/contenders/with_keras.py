@@ -13,7 +13,9 @@ from benchmarks.description import Values, Workload
 
 
 def variants(workload: Workload) -> list[str]:
-    return [""]
+    # On JAX, Keras computes in float32 whatever it is told.
+    capable = workload.dtype == "float32" and workload.optimizer not in ("rprop", "quickprop")
+    return [""] if capable else []
 
 
 class Runner(KerasStyleRunner):

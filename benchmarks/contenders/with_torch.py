@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -15,7 +15,9 @@ from benchmarks.description import (
     BatchNorm,
     Conv,
     Dense,
+    Dropout,
     Layer,
+    LayerNorm,
     Pool,
     Recurrent,
     Residual,
@@ -54,6 +56,9 @@ _OPTIMIZERS: dict[str, tuple[Any, dict[str, Any]]] = {
     "sgd": (torch.optim.SGD, {"fused": True, "momentum": description.MOMENTUM}),
     "rmsprop": (torch.optim.RMSprop, {"foreach": True, "alpha": 0.9}),
     "adagrad": (torch.optim.Adagrad, {"fused": True, "initial_accumulator_value": 0.1}),
+    "adamax": (torch.optim.Adamax, {"foreach": True, "eps": 1e-7}),
+    "adadelta": (torch.optim.Adadelta, {"foreach": True, "rho": 0.95, "eps": 1e-7}),
+    "rprop": (torch.optim.Rprop, {"foreach": True}),
 }
 _CHANNELS_LAST = {3: torch.channels_last, 4: torch.channels_last_3d}
 
@@ -63,6 +68,8 @@ def _gpu() -> str | None:
 
 
 def variants(workload: Workload) -> list[str]:
+    if workload.optimizer not in _OPTIMIZERS:
+        return []
     layouts = [", channels-last", ""] if len(workload.input_shape) in _CHANNELS_LAST else [""]
     places = list(filter(None, [_gpu()])) if workload.on_gpu else list(THREADS)
     return [place + layout for layout in layouts for place in places]
@@ -135,6 +142,13 @@ class Runner:
                 return lambda x: functional.batch_norm(
                     x, *moments, scale, shift, torch.is_grad_enabled(), *settings
                 )
+            case LayerNorm():
+                scale, shift = self._parameter(next(weights)), self._parameter(next(weights))
+                return lambda x: functional.layer_norm(
+                    x, shape, scale, shift, description.NORM_EPSILON
+                )
+            case Dropout():
+                return lambda x: functional.dropout(x, layer.rate, torch.is_grad_enabled())
             case Residual():
                 branch = self._chain(layer.layers, shape)
                 return lambda x: x + branch(x)
@@ -156,30 +170,37 @@ class Runner:
         return (lambda x: convolve(functional.pad(x, odd))) if any(odd) else convolve
 
     def _recurrence(self, layer: Recurrent, shape: Shape) -> Step:
-        module = getattr(torch.nn, layer.kind)(shape[1], layer.units, batch_first=True)
         kernel, recurrent, bias = (next(self.weights) for _ in range(3))
-        # PyTorch's GRU has the first two gates the other way round, and its LSTM a second bias.
+        make = getattr(torch.nn, layer.kind.removeprefix("Simple"))
+        module = make(shape[1], layer.units, batch_first=True, dtype=kernel.dtype)
+        # PyTorch's GRU has the first two gates the other way round, and the others a second bias.
         order, biases = (
-            ([1, 0, 2], bias) if layer.kind == "GRU" else ([0, 1, 2, 3], (bias, 0 * bias))
+            ([1, 0, 2], bias)
+            if layer.kind == "GRU"
+            else ([*range(layer.width // layer.units)], (bias, 0 * bias))
         )
         given = (kernel.T, recurrent.T, *biases)
         for parameter, values in zip(module.to(self.device).parameters(), given, strict=True):
             parameter.data.copy_(values.unflatten(0, (len(order), -1))[order].flatten(0, 1))
         module.bias_hh_l0.requires_grad_(layer.kind == "GRU")
         self.parameters += [each for each in module.parameters() if each.requires_grad]
-        return lambda x: module(x)[0][:, -1]
+        return lambda x: module(x)[0] if layer.sequences else module(x)[0][:, -1]
 
     def _model(self, rows: Any) -> Any:
         return self.forward(rows.movedim(-1, 1) if self.format else rows)
+
+    def _batches(self, rows: int) -> Iterable[tuple[Any, Any]]:
+        if self.workload.full_batch:
+            return [(self.x, self.y)]
+        order = torch.randperm(rows, device=self.device).view(-1, self.workload.batch)
+        return ((self.x.index_select(0, each), self.y.index_select(0, each)) for each in order)
 
     def train(self, rows: int, epochs: int) -> None:
         torch.set_num_threads(self.threads)
         loss, optimizer = _LOSSES[self.workload.loss], self.optimizer
         for _ in range(epochs):
-            for batch in torch.randperm(rows, device=self.device).view(-1, self.workload.batch):
-                loss(
-                    self._model(self.x.index_select(0, batch)), self.y.index_select(0, batch)
-                ).backward()
+            for x, y in self._batches(rows):
+                loss(self._model(x), y).backward()
                 optimizer.step()
                 for parameter in self.parameters:
                     parameter.grad = None
