@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 #: These would hold a library to an older processor's kernels, or to fewer threads than it is given.
-_HANDICAPS = (
+HANDICAPS = (
     "OPENBLAS_CORETYPE",
     "OPENBLAS_L2_SIZE",
     "OPENBLAS_NUM_THREADS",
@@ -28,7 +28,7 @@ class Worker:
     def __init__(
         self, library: str, cache: Path, jax_cache: bool = False, on_gpu: bool = False
     ) -> None:
-        environment = {name: value for name, value in os.environ.items() if name not in _HANDICAPS}
+        environment = {name: value for name, value in os.environ.items() if name not in HANDICAPS}
         environment.update(BRISKFIT_CACHE_DIR=str(cache), KERAS_BACKEND="jax", JAX_PLATFORMS="cpu")
         if on_gpu:
             # The contenders share the card's memory, and all multiply in true float32.
