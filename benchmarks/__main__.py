@@ -19,7 +19,7 @@ from briskfit.backends import describe_device
 from briskfit.errors import BriskfitError
 
 #: Modules that are commands of their own.
-_OWN_OPTIONS = ("batching", "chart", "estimators", "files", "fitting", "scaling")
+_OWN_OPTIONS = ("batching", "chart", "estimators", "files", "fitting", "interfaces", "scaling")
 
 
 def parse_options() -> argparse.Namespace:
