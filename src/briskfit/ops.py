@@ -13,9 +13,9 @@ from briskfit.errors import ArgumentError, ShapeError
 from briskfit.graph import primitives, trees
 from briskfit.graph import scan as loops
 from briskfit.graph.convolution import conv, conv_transpose, depthwise_conv, separable_conv
-from briskfit.graph.evaluator import FUNCTIONS
+from briskfit.graph.functions import normal, sigmoids
 from briskfit.graph.nodes import UINT32, Op
-from briskfit.graph.numpy_indexing import take as _take
+from briskfit.graph.numpy_api.indexing import take as _take
 from briskfit.graph.pooling import average_pool, avg_pool, max_pool
 from briskfit.graph.refusals import scope
 from briskfit.graph.tracer import (
@@ -49,27 +49,19 @@ __all__ = [
 ]
 
 
-def _floating(op: Op, x: Array) -> Array:
-    if is_traced(x):
-        return elementwise(op, x, floating=True)
-    x = np.asarray(x)
-    x = x.astype(np.result_type(x, 1.0), copy=False)
-    return FUNCTIONS[op](x).astype(x.dtype)
-
-
 def erf(x: Array) -> Array:
     """The error function."""
-    return _floating(Op.ERF, x)
+    return normal.erf(x)
 
 
 def erfc(x: Array) -> Array:
     """1 - erf(x), accurate for large x."""
-    return _floating(Op.ERFC, x)
+    return normal.erfc(x)
 
 
 def sigmoid(x: Array) -> Array:
     """1 / (1 + exp(-x)), with a value and a slope that never overflow."""
-    return _floating(Op.LOGISTIC, x)
+    return sigmoids.sigmoid(x)
 
 
 def stop_gradient(x: Array) -> Array:

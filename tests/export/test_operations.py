@@ -5,9 +5,12 @@ import pytest
 from numpy.testing import assert_allclose
 
 from briskfit.formats.onnx import to_onnx
-from briskfit.graph.nodes import Op, walk
+from briskfit.graph.nodes import walk
 from compiler import cases
 from compiler.harness import Graph
+
+#: ONNX Runtime computes these in float32 alone.
+SINGLE = ("arctan", "erf", "erfc")
 
 
 @pytest.fixture
@@ -21,7 +24,7 @@ def compare(need):
         content = to_onnx("case", inputs, {f"y{i}": y for i, y in enumerate(graph.outputs)}, {})
         onnx.checker.check_model(content, full_check=True)
         session = runtime.InferenceSession(content, options)
-        single = any(node.op in (Op.ARCTAN, Op.ERF, Op.ERFC) for node in walk(graph.outputs))
+        single = any(str(node.attribute) in SINGLE for node in walk(graph.outputs))
         for arrays in feeds:
             found = session.run(None, dict(zip(inputs, arrays, strict=True)))
             for actual, expected in zip(found, graph(*arrays), strict=True):

@@ -9,7 +9,6 @@ from briskfit.backends.webgpu.jobs import Repeat, dispatches_in
 from briskfit.backends.webgpu.schedules import Scattered, Strided, Tiled
 from briskfit.graph import primitives
 from briskfit.graph.integers import symbol
-from briskfit.graph.nodes import Op
 from briskfit.graph.tracer import trace
 from compiler.harness import Graph, assert_same, evaluated, reverse_derivative
 from cpu.steps import Step, dense, draw, recurrent, squared_error
@@ -182,7 +181,7 @@ def test_a_wide_step_mixes_tiles_with_chains_of_rows(gpu):
 def test_a_driver_cannot_undo_the_rounding_inside_a_function(gpu):
     # In a shader of several jobs, lavapipe would see through a seal made of a uniform.
     def function(x):
-        return x.sum(0), trace(primitives.elementwise(Op.COS, primitives.constant(1, x.dtype)))
+        return x.sum(0), np.cos(trace(primitives.constant(1, x.dtype)))
 
     assert_allclose(run(gpu, function, normal(1, 17), rows=1)[0][1], np.cos(1), rtol=1e-6)
 

@@ -1,7 +1,7 @@
 """Dual numbers: values that carry their derivatives through any Python code, branches included.
 
-The arithmetic reads its partial derivatives from `rules.PARTIALS`. Every other NumPy function is
-traced and differentiated as a small graph, so duals know what the tracer knows, and no more.
+Element-wise primitives use the same partial derivatives as graphs do. Every other NumPy function
+is traced and differentiated as a small graph, so duals know what the tracer knows, and no more.
 """
 
 from __future__ import annotations
@@ -20,11 +20,20 @@ from briskfit.autodiff.rules import PARTIALS
 from briskfit.autodiff.tangents import Parts, Space
 from briskfit.errors import ArgumentError, ArgumentTypeError, ShapeError
 from briskfit.graph import trees
-from briskfit.graph.evaluator import FUNCTIONS
+from briskfit.graph.evaluator import ARITHMETIC
+from briskfit.graph.functions.definition import DEFINED
 from briskfit.graph.nodes import Op
 from briskfit.graph.refusals import refuse
 
-_PRIMITIVES = {FUNCTIONS[op]: op for op in PARTIALS if isinstance(FUNCTIONS[op], np.ufunc)}
+#: The rules for partial derivatives, by the name of their ufunc.
+_RULES = {
+    **{
+        ufunc.__name__: PARTIALS[op]
+        for op in PARTIALS
+        if isinstance(ufunc := ARITHMETIC[op], np.ufunc)
+    },
+    **{name: function.partials for name, function in DEFINED.items()},
+}
 #: These have no derivative, and give plain results that Python can branch on.
 _TESTS = frozenset(
     {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
@@ -231,17 +240,17 @@ def _space_of(values: Sequence[Any]) -> Space:
 
 
 def _elementwise(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
-    op = _PRIMITIVES.get(ufunc)
-    if op is None and ufunc not in _TESTS:
+    rule = _RULES.get(ufunc.__name__)
+    if rule is None and ufunc not in _TESTS:
         return _traced(ufunc, operands, {})
     space = _space_of(operands)
     parts = [_parts_of(operand, space) for operand in operands]
     values = [each.value for each in parts]
     result = ufunc(*values)
-    if op is None:
+    if rule is None:
         return result
     with np.errstate(all="ignore"):
-        return Dual(tangents.combine(result, PARTIALS[op](result, *values), parts, space))
+        return Dual(tangents.combine(result, rule(result, *values), parts, space))
 
 
 def _traced(function: Callable[..., Any], arguments: Any, options: Any) -> Any:

@@ -1,12 +1,12 @@
 """The derivative of every primitive, stated once for every mode.
 
 An element-wise primitive states its partial derivatives, in NumPy terms that serve traced and plain
-arrays alike. A primitive that is linear in an operand states its transpose.
+arrays alike; those of `exp` and its like are part of their definitions, in `graph.functions`.
+A primitive that is linear in an operand states its transpose.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,16 +15,7 @@ import numpy as np
 from briskfit.graph import integers, primitives
 from briskfit.graph.nodes import BOOL, Node, Op, Shape
 from briskfit.graph.primitives import Labels
-from briskfit.graph.tracer import Array, trace
-
-_ERF_SLOPE = 2 / math.sqrt(math.pi)
-
-
-def _power(result: Array, x: Array, y: Array) -> tuple[Array, Array]:
-    # At x = 0 the limits are finite although x ** -1 and log(x) are not.
-    by_base = np.where((x == 0) & (y == 0), 0, y * x ** (y - 1))
-    return by_base, np.where(result == 0, 0, result * np.log(x))
-
+from briskfit.graph.tracer import trace
 
 #: For each operand: a number, an array, a boolean array for 0 or 1, or None for no dependence.
 #: At a tie, `maximum` and `minimum` follow their second operand, so ReLU has slope 0 at 0. Rules
@@ -41,18 +32,6 @@ PARTIALS: dict[Op, Callable[..., tuple[Any, ...]]] = {
     Op.MAXIMUM: lambda result, x, y: (result > y, ~(result > y)),
     Op.MINIMUM: lambda result, x, y: (result < y, ~(result < y)),
     Op.SQRT: lambda result, x: (0.5 / result,),
-    Op.POWER: _power,
-    Op.EXP: lambda result, x: (result,),
-    Op.EXPM1: lambda result, x: (np.exp(x),),
-    Op.LOG: lambda result, x: (1 / x,),
-    Op.LOG1P: lambda result, x: (1 / (1 + x),),
-    Op.SIN: lambda result, x: (np.cos(x),),
-    Op.COS: lambda result, x: (-np.sin(x),),
-    Op.ARCTAN: lambda result, x: (1 / (1 + x * x),),
-    Op.TANH: lambda result, x: ((1 - result) * (1 + result),),
-    Op.LOGISTIC: lambda result, x: (result * (1 - result),),
-    Op.ERF: lambda result, x: (_ERF_SLOPE * np.exp(-x * x),),
-    Op.ERFC: lambda result, x: (-_ERF_SLOPE * np.exp(-x * x),),
     Op.SELECT: lambda result, condition, x, y: (None, condition, ~condition),
     Op.CAST: lambda result, x: (1,),
 }
@@ -69,7 +48,8 @@ def partials(node: Node) -> tuple[Any, ...]:
     """The partial derivatives of an element-wise node, or of a reduction that is not a sum."""
     operands = [trace(operand) for operand in node.inputs]
     if node.op is not Op.REDUCE:
-        return PARTIALS[node.op](trace(node), *operands)
+        rule = node.attribute.partials if node.op is Op.FUNCTION else PARTIALS[node.op]
+        return rule(trace(node), *operands)
     (x,), (kind, axes) = operands, node.attribute
     if kind == "product":
         zero = x == 0

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from briskfit.autodiff import rules
 from briskfit.autodiff.forward import push_forward
 from briskfit.graph import primitives, trees
-from briskfit.graph.evaluator import FUNCTIONS, evaluate
+from briskfit.graph.evaluator import ARITHMETIC, evaluate
 from briskfit.graph.nodes import FLOAT64, Op
 from briskfit.graph.tracer import Tracer, trace, tracing
 from briskfit.graph.vmap import vmap
@@ -67,7 +67,7 @@ def _from_rows(value: Any, rows: Any, variables: Sequence[int], space: Space) ->
 def _guarded_product(partial: Any, change: Any) -> Any:
     """The chain rule's product, in which zero wins over infinity and NaN."""
     with np.errstate(all="ignore"):
-        return FUNCTIONS[Op.CHAIN](partial, change)[()]
+        return ARITHMETIC[Op.CHAIN](partial, change)[()]
 
 
 def combine(result: Any, partials: Sequence[Any], operands: Sequence[Parts], space: Space) -> Parts:

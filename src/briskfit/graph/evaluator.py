@@ -29,7 +29,7 @@ def _multiply_add(a: Values, b: Values, c: Values) -> Values:
     return np.where(np.isfinite(error) & (error != 0), product + c + error, product + c)
 
 
-FUNCTIONS: dict[Op, Callable[..., Any]] = {
+ARITHMETIC: dict[Op, Callable[..., Any]] = {
     Op.ADD: np.add,
     Op.SUBTRACT: np.subtract,
     Op.MULTIPLY: np.multiply,
@@ -41,18 +41,6 @@ FUNCTIONS: dict[Op, Callable[..., Any]] = {
     Op.MINIMUM: np.minimum,
     Op.FLOOR: np.floor,
     Op.SQRT: np.sqrt,
-    Op.POWER: np.power,
-    Op.EXP: np.exp,
-    Op.EXPM1: np.expm1,
-    Op.LOG: np.log,
-    Op.LOG1P: np.log1p,
-    Op.SIN: np.sin,
-    Op.COS: np.cos,
-    Op.ARCTAN: np.arctan,
-    Op.TANH: np.tanh,
-    Op.LOGISTIC: lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))),
-    Op.ERF: np.vectorize(math.erf, otypes=[float]),
-    Op.ERFC: np.vectorize(math.erfc, otypes=[float]),
     Op.LESS: np.less,
     Op.LESS_EQUAL: np.less_equal,
     Op.EQUAL: np.equal,
@@ -83,10 +71,12 @@ def evaluate(
 
 
 def _apply(node: Node, operands: list[Any], symbols: Symbols) -> Any:
-    if node.op in FUNCTIONS:
-        return FUNCTIONS[node.op](*operands)
+    if node.op in ARITHMETIC:
+        return ARITHMETIC[node.op](*operands)
     shape, attribute = static(node.shape, symbols), node.attribute
     match node.op:
+        case Op.FUNCTION:
+            return attribute.reference(*operands)
         case Op.CONSTANT | Op.TABLE:
             return primitives.value_of(node)
         case Op.EXTENT:

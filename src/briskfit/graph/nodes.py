@@ -42,18 +42,7 @@ class Op(enum.IntEnum):
     MINIMUM = enum.auto()
     FLOOR = enum.auto()
     SQRT = enum.auto()
-    POWER = enum.auto()
-    EXP = enum.auto()
-    EXPM1 = enum.auto()
-    LOG = enum.auto()
-    LOG1P = enum.auto()
-    SIN = enum.auto()
-    COS = enum.auto()
-    ARCTAN = enum.auto()
-    TANH = enum.auto()
-    LOGISTIC = enum.auto()
-    ERF = enum.auto()
-    ERFC = enum.auto()
+    FUNCTION = enum.auto()
     LESS = enum.auto()
     LESS_EQUAL = enum.auto()
     EQUAL = enum.auto()
@@ -166,9 +155,12 @@ def replace(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list[No
     return [rebuilt.get(root, root) for root in roots]
 
 
-def rewrite(roots: Sequence[Node], rule: Callable[[Node], Node]) -> list[Node]:
-    """Rebuild `roots` from the leaves up, passing each rebuilt node through `rule`."""
-    rebuilt: dict[Node, Node] = {}
-    for node in walk(roots):
-        rebuilt[node] = rule(node.with_inputs(rebuilt[each] for each in node.inputs))
+def rewrite(
+    roots: Sequence[Node], rule: Callable[[Node], Node], known: Iterable[Node] = ()
+) -> list[Node]:
+    """Rebuild `roots` from the leaves or the `known` nodes up, passing each through `rule`."""
+    rebuilt = {node: node for node in known}
+    for node in walk(roots, rebuilt):
+        if node not in rebuilt:
+            rebuilt[node] = rule(node.with_inputs(rebuilt[each] for each in node.inputs))
     return [rebuilt[root] for root in roots]

@@ -136,6 +136,12 @@ def _generality(operand: Node) -> int:
     return 2 if operand.shape else int(operand.op is not Op.CONSTANT)
 
 
+def function(definition: Hashable, *operands: Node) -> Node:
+    """Apply one of `graph.functions` to floats of one type."""
+    shape = broadcast_shapes(*[operand.shape for operand in operands])
+    return Node(Op.FUNCTION, operands, shape, operands[0].dtype, definition)
+
+
 def cast(operand: Node, dtype: DType) -> Node:
     if operand.dtype == dtype:
         return operand

@@ -202,7 +202,7 @@ class _Block:
             return primitives.extent(indices[0])
         if node.op in ELEMENTWISE:
             operands = [self.value(x, _broadcast_index(indices, x.shape)) for x in node.inputs]
-            return Node(node.op, tuple(operands), (), node.dtype)
+            return Node(node.op, tuple(operands), (), node.dtype, node.attribute)
         if node.op is Op.GATHER:
             source, index = node.inputs
             place = (*indices[: node.attribute], PICKED, *indices[index.rank :])

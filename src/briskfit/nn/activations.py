@@ -10,7 +10,7 @@ import numpy as np
 
 from briskfit import ops
 from briskfit.errors import ArgumentTypeError, ShapeError
-from briskfit.graph.numpy_shapes import axes_of
+from briskfit.graph.numpy_api.shapes import axes_of
 from briskfit.graph.tracer import Array
 from briskfit.nn.arguments import look_up
 

@@ -38,8 +38,9 @@ def _versions() -> str:
     package = Path(__file__).parents[2]
     digest = hashlib.sha256(f"{sys.version} {llvmlite.__version__}".encode())
     for folder in ("graph", "lowering", "backends/cpu"):
-        for path in sorted((package / folder).glob("*.py*")):
-            digest.update(path.read_bytes())
+        for path in sorted((package / folder).rglob("*.py*")):
+            if path.parent.name != "__pycache__":
+                digest.update(path.read_bytes())
     return digest.hexdigest()
 
 

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import numpy as np
-
 from briskfit.errors import TraceError
 from briskfit.formats.onnx.operators import (
     INT64,
@@ -22,7 +20,8 @@ from briskfit.formats.onnx.operators import (
     with_rank,
 )
 from briskfit.graph import primitives
-from briskfit.graph.evaluator import FUNCTIONS
+from briskfit.graph.evaluator import ARITHMETIC
+from briskfit.graph.functions.exponentials import exp
 from briskfit.graph.nodes import BOOL, FLOAT32, Node, Op
 from briskfit.graph.tracer import Array, node_of, trace, tracing
 
@@ -37,43 +36,37 @@ _NAMES = {
     Op.MINIMUM: "Min",
     Op.FLOOR: "Floor",
     Op.SQRT: "Sqrt",
-    Op.POWER: "Pow",
-    Op.EXP: "Exp",
-    Op.LOG: "Log",
-    Op.SIN: "Sin",
-    Op.COS: "Cos",
-    Op.TANH: "Tanh",
-    Op.LOGISTIC: "Sigmoid",
 }
 _COMPARISONS = {Op.LESS: "Less", Op.LESS_EQUAL: "LessOrEqual", Op.EQUAL: "Equal"}
 _LOGIC = {Op.AND: "And", Op.OR: "Or", Op.XOR: "Xor"}
-#: ONNX Runtime has these for float32 alone.
-_SINGLE = {Op.ARCTAN: "Atan", Op.ERF: "Erf"}
-
-
-def _log1p(x: Array) -> Array:
-    # Near 0, the quotient takes out what adding 1 has rounded away.
-    rounded = 1 + x
-    near = np.where(rounded == 1, x, np.log(rounded) * x / (rounded - 1))
-    return np.where(np.abs(x) < 0.5, near, np.log(rounded))
-
-
-#: What ONNX lacks, in terms of what it has.
-_FORMULAS: dict[Op, Callable[..., Array]] = {
-    Op.EXPM1: lambda x: np.tanh(x / 2) * (np.exp(x) + 1),
-    Op.LOG1P: _log1p,
-    Op.ERFC: lambda x: 1 - trace(primitives.elementwise(Op.ERF, x.node)),
-    Op.MULTIPLY_ADD: FUNCTIONS[Op.MULTIPLY_ADD],
-    Op.CHAIN: FUNCTIONS[Op.CHAIN],
-    Op.STOP_GRADIENT: FUNCTIONS[Op.STOP_GRADIENT],
+#: The functions that have an operator. Any other is written by its formula.
+_FUNCTIONS = {
+    "power": "Pow",
+    "exp": "Exp",
+    "log": "Log",
+    "sin": "Sin",
+    "cos": "Cos",
+    "arctan": "Atan",
+    "tanh": "Tanh",
+    "expit": "Sigmoid",
+    "erf": "Erf",
 }
+#: ONNX Runtime has these for float32 alone.
+_SINGLE = ("Atan", "Erf")
+
+
+def _formula(node: Node) -> Callable[..., Array] | None:
+    """What ONNX lacks, in terms of what it has."""
+    if node.op is Op.FUNCTION and node.attribute.name not in _FUNCTIONS:
+        return node.attribute.portable or node.attribute.expansion
+    return ARITHMETIC[node.op] if node.op in (Op.MULTIPLY_ADD, Op.CHAIN, Op.STOP_GRADIENT) else None
 
 
 def convert(node: Node, translate: Translate) -> Node:
-    if node.op in _FORMULAS:
+    if formula := _formula(node):
         with tracing(node.dtype if node.dtype.kind == "f" else None):
-            formula = node_of(_FORMULAS[node.op](*map(trace, node.inputs)), node.dtype)
-        return translate(formula)
+            written_out = node_of(formula(*map(trace, node.inputs)), node.dtype)
+        return translate(written_out)
     if (sign := _sign_bit(node, translate)) is not None:
         return sign
     operands, order = shared_layout(list(map(translate, node.inputs)), node.rank)
@@ -98,8 +91,10 @@ def _apply(node: Node, operands: list[Node]) -> Node:
         return node  # It is replaced along with the comparison that reads it.
     if op in _LOGIC:
         return call(_LOGIC[op] if node.dtype == BOOL else "Bitwise" + _LOGIC[op], *operands)
-    if op in _SINGLE:
-        return cast(call(_SINGLE[op], cast(first, FLOAT32)), node.dtype)
+    if op is Op.FUNCTION:
+        name = _FUNCTIONS[node.attribute.name]
+        width = FLOAT32 if name in _SINGLE else node.dtype
+        return cast(call(name, *[cast(operand, width) for operand in operands]), node.dtype)
     if op is Op.SELECT:
         choices = list(map(numeric, operands[1:]))
         return cast(call("Where", first, *choices, dtype=choices[0].dtype), carrier(node.dtype))
@@ -148,7 +143,7 @@ def softmax(node: Node, translate: Translate) -> Node | None:
     """The Softmax operator, if the node divides exponentials by their sum over one axis."""
     powers, sums = node.inputs
     total = sums.inputs[0] if sums.op is Op.RESHAPE else sums
-    if powers.op is not Op.EXP or total.op is not Op.REDUCE or total.inputs[0] is not powers:
+    if powers.attribute is not exp or total.op is not Op.REDUCE or total.inputs[0] is not powers:
         return None
     kind, (axis, *others) = total.attribute
     kept = (*powers.shape[:axis], 1, *powers.shape[axis + 1 :])

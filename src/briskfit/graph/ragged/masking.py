@@ -17,8 +17,10 @@ from briskfit.graph.ragged.extents import PaddingError, compute
 from briskfit.graph.rows import ROW_SYMBOL, couples_rows, row_axes
 from briskfit.graph.tracer import Array, node_of, trace
 
-#: These may turn finite padding into infinity, and a weight's gradient would multiply that by 0.
-_UNBOUNDED = (Op.DIVIDE, Op.SQRT, Op.POWER, Op.EXP, Op.EXPM1, Op.LOG, Op.LOG1P)
+
+def _may_overflow(node: Node) -> bool:
+    """Whether finite padding may turn infinite, which a weight's gradient would multiply by 0."""
+    return node.op in (Op.DIVIDE, Op.SQRT) or (node.op is Op.FUNCTION and not node.attribute.tame)
 
 
 def _select(condition: Node, node: Node, otherwise: Any) -> Node:
@@ -84,7 +86,7 @@ class Masker:
                 # The mean of no steps is 0.
                 operands[1] = _select((trace(operands[1]) != 0).node, operands[1], 1)
         result = node.with_inputs(operands)
-        if node.op in _UNBOUNDED:
+        if _may_overflow(node):
             result = self._blank(result, range(result.rank))
             for alive in self._alive:
                 result = _select(alive, result, 0)

@@ -9,7 +9,7 @@ import numpy as np
 
 from briskfit import ops
 from briskfit.errors import ArgumentError, ShapeError
-from briskfit.graph.numpy_shapes import cut
+from briskfit.graph.numpy_api.shapes import cut
 from briskfit.graph.tracer import Array
 from briskfit.graph.windows import per_axis
 from briskfit.nn.arguments import one_of

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable
 
 from briskfit.graph import integers, primitives
+from briskfit.graph.functions.sigmoids import sigmoid
 from briskfit.graph.nodes import ELEMENTWISE, VIEWS, Node, Op, dependants, walk
 from briskfit.graph.rows import row_axes
 from briskfit.graph.tracer import Array, Tracer, trace
@@ -19,7 +20,7 @@ def before_sigmoid(scores: Array) -> Array | None:
     if not isinstance(scores, Tracer):
         return None
     node = _before_reshape(scores.node)
-    if node.op is not Op.LOGISTIC:
+    if node.attribute is not sigmoid:
         return None
     return trace(primitives.reshape(node.inputs[0], scores.node.shape))
 
@@ -29,7 +30,7 @@ def before_softmax(scores: Array) -> Array | None:
     if not isinstance(scores, Tracer):
         return None
     node = logits = _before_reshape(scores.node)
-    for op in (Op.DIVIDE, Op.EXP, Op.SUBTRACT):
+    for op in (Op.DIVIDE, Op.FUNCTION, Op.SUBTRACT):
         if logits.op is not op:
             return None
         logits = logits.inputs[0]

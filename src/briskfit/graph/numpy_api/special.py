@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from briskfit.graph.numpy_elementwise import _composite, stop_gradient
+from briskfit.graph.numpy_api.elementwise import composite, stop_gradient
 from briskfit.graph.tracer import UFUNCS, Array
 
 # NumPy's own annotations for `where` do not fit tracers.
@@ -78,4 +78,4 @@ def _voigt_profile(x: Array, sigma: Array, gamma: Array) -> Array:
     return sign * _where(gamma == 0, pure, _where(gamma < 0, 2 * gaussian - value, value))
 
 
-UFUNCS.update(gammaln=_composite(_gammaln, True), voigt_profile=_composite(_voigt_profile, True))
+UFUNCS.update(gammaln=composite(_gammaln, True), voigt_profile=composite(_voigt_profile, True))

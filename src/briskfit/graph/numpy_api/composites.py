@@ -11,7 +11,7 @@ import numpy as np
 
 from briskfit.errors import ArgumentError, ShapeError
 from briskfit.graph import primitives
-from briskfit.graph.numpy_shapes import axes_of, cut
+from briskfit.graph.numpy_api.shapes import axes_of, cut
 from briskfit.graph.tracer import (
     FUNCTIONS,
     Array,

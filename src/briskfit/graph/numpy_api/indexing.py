@@ -11,8 +11,8 @@ from briskfit.errors import IndexingError, ShapeError
 from briskfit.graph import integers, primitives
 from briskfit.graph.integers import Expression, Integer
 from briskfit.graph.nodes import BOOL, INT32, Node, Op, Shape
-from briskfit.graph.numpy_masks import Selection, is_mask
-from briskfit.graph.numpy_shapes import axes_of
+from briskfit.graph.numpy_api.masks import Selection, is_mask
+from briskfit.graph.numpy_api.shapes import axes_of
 from briskfit.graph.primitives import Stride
 from briskfit.graph.refusals import refuse
 from briskfit.graph.tracer import (

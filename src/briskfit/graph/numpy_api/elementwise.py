@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from briskfit.graph import primitives
+from briskfit.graph.functions.logarithms import power
+from briskfit.graph.functions.normal import erfc
 from briskfit.graph.nodes import BOOL, Op
 from briskfit.graph.refusals import refuse
 from briskfit.graph.tracer import (
@@ -40,17 +42,6 @@ _FLOATING = {
     "divide": Op.DIVIDE,
     "fabs": Op.ABSOLUTE,
     "sqrt": Op.SQRT,
-    "exp": Op.EXP,
-    "expm1": Op.EXPM1,
-    "log": Op.LOG,
-    "log1p": Op.LOG1P,
-    "sin": Op.SIN,
-    "cos": Op.COS,
-    "arctan": Op.ARCTAN,
-    "tanh": Op.TANH,
-    "expit": Op.LOGISTIC,
-    "erf": Op.ERF,
-    "erfc": Op.ERFC,
 }
 _BITWISE = {
     "bitwise_and": Op.AND,
@@ -90,7 +81,7 @@ def _logical(op: Op, left: Any, right: Any) -> Array:
     return trace(primitives.elementwise(op, node_of(left, BOOL), node_of(right, BOOL)))
 
 
-def _composite(formula: Callable[..., Array], floating: bool) -> Callable[..., Array]:
+def composite(formula: Callable[..., Array], floating: bool) -> Callable[..., Array]:
     """A ufunc from a formula. The operands may be captured; the formula's own numbers are not."""
 
     def ufunc(*operands: Any) -> Array:
@@ -226,7 +217,7 @@ _FLOATING_FORMULAS: dict[str, Callable[..., Array]] = {
     "logit": lambda x: np.log(x / (1 - x)),
     "log_expit": lambda x: -_logaddexp(-x, np.zeros_like(x)),
     "xlogy": lambda x, y: np.where((x == 0) & ((y <= 0) | (y == math.inf)), 0, x * np.log(y)),
-    "ndtr": lambda x: elementwise(Op.ERFC, x * -math.sqrt(0.5)) / 2,
+    "ndtr": lambda x: erfc(x * -math.sqrt(0.5)) / 2,
     "hypot": _hypot,
     "tan": lambda x: np.sin(x) / np.cos(x),
     "arctan2": _arctan2,
@@ -249,13 +240,13 @@ _LARGEST_LITERAL_EXPONENT = 16
 
 def _power(base: Any, exponent: Any, floating: bool = False) -> Array:
     if not isinstance(exponent, int | float | np.integer | np.floating):
-        return elementwise(Op.POWER, base, exponent, floating=True)
+        return power.traced(base, exponent)
     whole = isinstance(exponent, int | np.integer) and exponent >= 0
     x = _as_number(trace(promote([base], floating or not whole)[0]))
     size = abs(float(exponent))
     literal = size == 0.5 or (size.is_integer() and size <= _LARGEST_LITERAL_EXPONENT)
     if x.dtype.kind == "f" and not literal:
-        return elementwise(Op.POWER, x, exponent)
+        return power.traced(x, exponent)
     with tracing():
         result = np.sqrt(x) if size == 0.5 else _repeated_product(x, abs(int(exponent)))
         return 1 / result if exponent < 0 else result
@@ -271,8 +262,8 @@ def _repeated_product(x: Array, count: int) -> Array:
 UFUNCS.update({name: partial(_exact, *ops) for name, ops in _EXACT.items()})
 UFUNCS.update({name: partial(elementwise, op, floating=True) for name, op in _FLOATING.items()})
 UFUNCS.update({name: partial(_bitwise, op) for name, op in _BITWISE.items()})
-UFUNCS.update({name: _composite(formula, False) for name, formula in _EXACT_FORMULAS.items()})
-UFUNCS.update({name: _composite(formula, True) for name, formula in _FLOATING_FORMULAS.items()})
+UFUNCS.update({name: composite(formula, False) for name, formula in _EXACT_FORMULAS.items()})
+UFUNCS.update({name: composite(formula, True) for name, formula in _FLOATING_FORMULAS.items()})
 UFUNCS.update(
     logical_and=partial(_logical, Op.AND),
     logical_or=partial(_logical, Op.OR),

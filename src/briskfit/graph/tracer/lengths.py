@@ -1,0 +1,97 @@
+"""Run-time extents as users' code meets them, in `x.shape`."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from briskfit.graph import integers
+from briskfit.graph.integers import Expression
+from briskfit.graph.refusals import is_library, refuse
+from briskfit.graph.tracer.dispatch import call_ufunc
+
+
+class Length(Expression):
+    """A run-time extent in `x.shape`. It serves in shapes, and turns into a tracer in maths."""
+
+    __slots__ = ()
+
+    def __index__(self) -> int:
+        refuse(
+            f"The extent `{self}` is not known until the compiled code runs, "
+            "so it cannot become a Python integer, as in len(x) or np.zeros(x.shape).",
+            "Use x.shape[0] in arithmetic, -1 in reshape, np.mean, or np.zeros_like(x).",
+        )
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        return call_ufunc(ufunc, method, operands, options)
+
+    __hash__ = Expression.__hash__
+
+    def __eq__(self, other: object) -> Any:
+        if self._is_asked_at_run_time(other):
+            return np.equal(self, other)  # type: ignore[call-overload]
+        return super().__eq__(other)
+
+    def __ne__(self, other: object) -> Any:
+        if self._is_asked_at_run_time(other):
+            return np.not_equal(self, other)  # type: ignore[call-overload]
+        return not super().__eq__(other)
+
+    def _is_asked_at_run_time(self, other: object) -> bool:
+        """Our shape checks ask if two extents are always equal; users ask if they are this time."""
+        if not isinstance(other, int | float | Expression):
+            return hasattr(other, "__array_ufunc__")
+        return not (super().__eq__(other) or is_library(sys._getframe(2)))
+
+    def __bool__(self) -> bool:
+        return is_library(sys._getframe(1)) or bool(self.__index__())
+
+
+def _operator(name: str, ufunc: np.ufunc, reflected: bool = False) -> Callable[[Length, Any], Any]:
+    """An operator that gives a length where symbolic integers can, and else a tracer."""
+    symbolic = vars(Expression).get(f"__{'r' * reflected}{name}__")
+    divides = name in ("floordiv", "mod")
+
+    def apply(self: Length, other: Any) -> Any:
+        left, right = (other, self) if reflected else (self, other)
+        whole = symbolic and isinstance(other, int | np.integer | Expression)
+        # Symbolic division is right only by a positive number.
+        if whole and (not divides or _may_divide(as_extent(right))):
+            return as_length(getattr(operator, name)(as_extent(left), as_extent(right)))
+        return ufunc(left, right)
+
+    return apply
+
+
+def _may_divide(divisor: integers.Integer) -> bool:
+    return divisor != 0 and integers.is_nonnegative(divisor)
+
+
+_ARITHMETIC = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "pow": np.power,
+}
+_ORDERINGS = {"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal}
+for _name, _ufunc in (_ARITHMETIC | _ORDERINGS).items():
+    setattr(Length, f"__{_name}__", _operator(_name, _ufunc))
+for _name, _ufunc in _ARITHMETIC.items():
+    setattr(Length, f"__r{_name}__", _operator(_name, _ufunc, reflected=True))
+
+
+def as_length(size: integers.Integer) -> Any:
+    return size if isinstance(size, int) else Length(size.terms)
+
+
+def as_extent(size: Any) -> integers.Integer:
+    """An entry of a shape that user code gave."""
+    return Expression(size.terms) if isinstance(size, Expression) else operator.index(size)
