@@ -122,7 +122,10 @@ def race_table(size: str, folder: Path, rounds: int) -> None:
 
     schedule = f"--epochs {epochs} --patience {epochs} --batch-size {batch_size}"
     jobs = {
-        "train": (f"train.csv --target label {schedule}", f"train.csv label m {epochs} {batch_size}"),
+        "train": (
+            f"train.csv --target label {schedule}",
+            f"train.csv label m {epochs} {batch_size}",
+        ),
         "predict": ("model.safetensors test.csv --out ours.csv", "m test.csv theirs.csv"),
         "evaluate": ("model.safetensors test.csv --json", "m test.csv label"),
     }

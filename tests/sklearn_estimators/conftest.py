@@ -1,10 +1,13 @@
+import importlib
+
 import pytest
 
 
 @pytest.fixture(scope="session")
 def ours(need):
     need("sklearn")
-    return need("briskfit.sklearn")
+    # A fault in our own imports must fail, where `need` would skip.
+    return importlib.import_module("briskfit.sklearn")
 
 
 @pytest.fixture(scope="session")

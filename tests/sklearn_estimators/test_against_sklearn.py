@@ -94,6 +94,15 @@ def test_sample_weights_and_sparse_rows_in_pieces(form, options, ours, theirs, m
     assert_allclose(both[0].predict_proba(form(X)), both[0].predict_proba(X))
 
 
+@pytest.mark.parametrize("task", [task for task in TARGETS if task != "counts"])
+def test_score(task, ours, theirs):
+    both = [x.fit(X, TARGETS[task]) for x in pair(ours, theirs, task, alpha=0)]
+    y = TARGETS[task]
+    for arguments in ((y,), (y.tolist(),), (y, WEIGHTS), (np.zeros_like(y),)):
+        found, expected = (estimator.score(X, *arguments) for estimator in both)
+        assert found == pytest.approx(expected, abs=1e-9)
+
+
 def test_float32(ours, theirs):
     both = [x.fit(X.astype(np.float32), TARGETS["classes"]) for x in pair(ours, theirs, "classes")]
     assert_same_model(*both, tolerance=1e-5)

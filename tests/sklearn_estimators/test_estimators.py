@@ -129,6 +129,13 @@ def test_bad_parameters(options, message, classifier):
     [
         (lambda m: m.predict(X), "not fitted"),
         (lambda m: m.fit(np.where(X > 2, np.nan, X), Y), "NaN"),
+        (lambda m: m.fit(X, Y).predict(np.where(X > 2, np.inf, X)), "infinity"),
+        (lambda m: m.fit(X, Y).predict(X[:, :4]), "4 features"),
+        (lambda m: m.fit(X, Y).predict(X[:0]), "0 sample"),
+        (lambda m: m.fit(X.astype("f"), Y).predict(X * 1e60), "too large"),
+        (lambda m: m.fit(X, Y).partial_fit(X, Y[1:]), "inconsistent numbers"),
+        (lambda m: m.fit(X, Y).partial_fit(X, Y + 1), r"not in classes_: \[3\]"),
+        (lambda m: m.fit(X, Y).partial_fit(X, Y + 0.5), "Unknown label type"),
         (lambda m: m.fit(X, X[:, 0]), "MLPRegressor"),
         (lambda m: m.fit(X, Y, X[:, 0]), "sample_weight has the value .* in row 2"),
         (lambda m: m.partial_fit(X, Y), "classes must be passed"),
@@ -139,6 +146,7 @@ def test_bad_parameters(options, message, classifier):
         (lambda m: m.set_params(early_stopping=True).partial_fit(X, Y, None, Y), "early_stopping"),
     ],
 )
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_bad_calls(use, message, classifier):
     with pytest.raises(ValueError, match=message) as caught:
         use(classifier())

@@ -7,24 +7,23 @@ import math
 import warnings
 from typing import Any, Self
 
-import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_array, check_random_state, column_or_1d
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils import check_random_state
 
 from briskfit.backends.protocol import Values
 from briskfit.errors import ArgumentError, DataError, ShapeError
-from briskfit.nn.arguments import float_width
-from briskfit.nn.arrays import check_values
 from briskfit.sklearn import solvers
-from briskfit.sklearn.maths import ACTIVATIONS
+from briskfit.sklearn.inputs import prediction_inputs, training_rows
+from briskfit.sklearn.maths import IN_PLACE
 from briskfit.sklearn.network import Design, Rows, borrow
 from briskfit.sklearn.parameters import check_parameters, hidden_sizes, our_errors
 
-#: With fewer multiplications than this, NumPy has predicted long before a compiler could.
-_WORTH_COMPILING = 1 << 27
+#: With fewer multiplications than this, NumPy predicts in well under a millisecond.
+_WORTH_COMPILING = 1 << 23
+#: With fewer rows than this, handing the weights to compiled code costs more than it saves.
+_WORTH_COPYING = 64
 
 
 def has_stochastic_solver(estimator: Perceptron) -> bool:
@@ -48,7 +47,7 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coefs_")
 
-    def _rows(self, x: Any, y: Values, weights: Values | None, fresh: bool, classes: Any) -> Rows:
+    def _encoded(self, data: Rows, fresh: bool, classes: Any) -> Rows:
         """The data with its targets encoded. With `fresh`, this sets `out_activation_`."""
         raise NotImplementedError
 
@@ -91,7 +90,7 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
         fresh = not (hasattr(self, "coefs_") and (partial or self.warm_start))
         with our_errors():
             random = check_random_state(self.random_state)
-            data = self._rows(*self._checked(x, y, sample_weight, fresh), fresh, classes)
+            data = self._encoded(training_rows(self, x, y, sample_weight, fresh), fresh, classes)
         if not data.total_weight:
             raise DataError("Every sample weight is zero. Give some rows a positive weight.")
         sizes = (data.x.shape[1], *hidden_sizes(self), self._outputs(data.y))
@@ -119,25 +118,6 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
             )
         return self
 
-    def _checked(self, x: Any, y: Any, sample_weight: Any, fresh: bool) -> tuple[Any, Values, Any]:
-        dtype: Any = [np.float64, np.float32] if self.dtype is None else float_width(self.dtype)
-        dtype = dtype if fresh else self.coefs_[0].dtype
-        x, y = validate_data(
-            self, x, y, reset=fresh, accept_sparse="csr", dtype=dtype, order="C", multi_output=True
-        )
-        y = y.toarray() if sparse.issparse(y) else y
-        y = column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
-        if sample_weight is None:
-            return x, y, None
-        given = np.full(len(y), sample_weight) if np.isscalar(sample_weight) else sample_weight
-        weights = check_array(
-            given, dtype=x.dtype, order="C", ensure_2d=False, input_name="sample_weight"
-        )
-        if weights.shape != y.shape[:1]:
-            raise ShapeError(f"sample_weight must have shape {y.shape[:1]}, got {weights.shape}.")
-        check_values(weights, "sample_weight", "weights must not be negative", 0)
-        return x, y, weights
-
     def _initialise(self, sizes: tuple[int, ...], dtype: Any, random: Any) -> None:
         """Glorot's uniform distribution, for the biases too."""
         drawn = []
@@ -161,17 +141,16 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
         if not self.early_stopping and records["best_loss_"] is None:
             records.update(best_loss_=math.inf)
 
-    def _forward(self, x: Any) -> Values:
-        """The outputs for rows as users give them, from `coefs_` and `intercepts_` as they are."""
-        with our_errors():
-            check_is_fitted(self)
-            dtype = self.coefs_[0].dtype
-            x = validate_data(self, x, reset=False, accept_sparse="csr", dtype=dtype, order="C")
-        work = x.shape[0] * sum(kernel.size for kernel in self.coefs_)
-        if self.device != "cpu" or (work >= _WORTH_COMPILING and not sparse.issparse(x)):
-            sums = borrow(self._design(), self._parameters).sums(x)
-        else:
-            sums = x @ self.coefs_[0] + self.intercepts_[0]
-            for kernel, bias in zip(self.coefs_[1:], self.intercepts_[1:], strict=True):
-                sums = ACTIVATIONS[self.activation](sums) @ kernel + bias
-        return ACTIVATIONS[self.out_activation_](sums)
+    def _sums(self, x: Any) -> Values:
+        """The last layer before its activation, from `coefs_` and `intercepts_` as they are."""
+        x = prediction_inputs(self, x)
+        rows, weights = x.shape[0], sum(kernel.size for kernel in self.coefs_)
+        is_large = rows * weights >= _WORTH_COMPILING and rows >= _WORTH_COPYING
+        if self.device != "cpu" or (is_large and not sparse.issparse(x)):
+            return borrow(self._design(), self._parameters).sums(x)
+        sums = x @ self.coefs_[0]
+        sums += self.intercepts_[0]
+        for kernel, bias in zip(self.coefs_[1:], self.intercepts_[1:], strict=True):
+            sums = IN_PLACE[self.activation](sums, out=sums) @ kernel
+            sums += bias
+        return sums

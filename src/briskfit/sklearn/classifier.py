@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target, unique_labels
 
@@ -14,6 +15,8 @@ from briskfit.backends.protocol import Values
 from briskfit.checks import real
 from briskfit.errors import ArgumentError, DataError
 from briskfit.sklearn.base import Perceptron, has_stochastic_solver
+from briskfit.sklearn.inputs import is_plain
+from briskfit.sklearn.maths import ACTIVATIONS
 from briskfit.sklearn.network import Rows
 
 
@@ -77,14 +80,10 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
             )
         return self._fit(X, y, sample_weight, True, self.classes_ if classes is None else classes)
 
-    def _rows(self, x: Any, y: Values, weights: Values | None, fresh: bool, classes: Any) -> Rows:
-        kind = type_of_target(y, input_name="y", raise_unknown=True)
-        if kind not in ("binary", "multiclass", "multilabel-indicator"):
-            raise DataError(
-                f"Unknown label type: {kind}. y must have a class for each row, or a column of "
-                "0 and 1 for each label. For quantities, use MLPRegressor."
-            )
-        self._learn_classes(y, fresh, classes)
+    def _encoded(self, data: Rows, fresh: bool, classes: Any) -> Rows:
+        x, y, weights = data
+        if fresh or not self._is_like_before(y, classes):
+            self._learn_classes(y, fresh, classes)
         if self._multilabel:
             if self.class_weight is not None:
                 raise ArgumentError("class_weight needs one class a row. Use sample_weight.")
@@ -99,11 +98,21 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
         if self.class_weight is not None:
             factors = self._class_factors(labels, weights).astype(x.dtype)[labels]
             weights = factors if weights is None else factors * weights
-        return Rows(
-            x, labels if len(self.classes_) > 2 else labels[:, None].astype(x.dtype), weights
-        )
+        targets = labels if len(self.classes_) > 2 else labels[:, None].astype(x.dtype)
+        return Rows(x, targets, weights)
+
+    def _is_like_before(self, y: Values, classes: Any) -> bool:
+        """Whether `partial_fit` has nothing new to learn about the classes, which is slow."""
+        same_kind = y.ndim == 1 and y.dtype.kind == self.classes_.dtype.kind in "biuU"
+        return same_kind and not self._multilabel and np.array_equal(classes, self.classes_)
 
     def _learn_classes(self, y: Values, fresh: bool, classes: Any) -> None:
+        kind = type_of_target(y, input_name="y", raise_unknown=True)
+        if kind not in ("binary", "multiclass", "multilabel-indicator"):
+            raise DataError(
+                f"Unknown label type: {kind}. y must have a class for each row, or a column of "
+                "0 and 1 for each label. For quantities, use MLPRegressor."
+            )
         multilabel = y.ndim == 2
         found = unique_labels(y if multilabel or classes is None else classes)
         if fresh:
@@ -140,15 +149,28 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Values:
         """The likeliest class for each row, or for several labels, 0 or 1 for each."""
-        chances = self.predict_proba(X)
+        sums = self._sums(X)
         if self._multilabel:
-            return (chances > 0.5).astype(int)
-        return self.classes_[chances[:, : len(self.classes_)].argmax(1)]
+            return (sums > 0).astype(int)
+        places = sums.argmax(1) if sums.shape[1] > 1 else sums[:, 0] > 0
+        # A model that has seen one class has no second one to answer with.
+        return self.classes_.take(places, mode="clip")
 
     def predict_proba(self, X: Any) -> Values:
         """A probability for each row and each of `classes_`."""
-        chances = self._forward(X)
+        # NumPy reduces over a few classes many times faster when they are not the inner axis.
+        sums = np.asfortranarray(self._sums(X))
+        chances = np.ascontiguousarray(ACTIVATIONS[self.out_activation_](sums))
         return np.hstack([1 - chances, chances]) if chances.shape[1] == 1 else chances
 
     def predict_log_proba(self, X: Any) -> Values:
         return np.log(self.predict_proba(X))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows that are predicted exactly."""
+        predicted = self.predict(X)
+        kind = predicted.dtype.kind
+        plain = predicted.ndim == 1 and kind in "biuU" and is_plain(y, kind, predicted.shape)
+        if plain and sample_weight is None:
+            return np.count_nonzero(predicted == y) / len(y)
+        return float(accuracy_score(y, predicted, sample_weight=sample_weight))

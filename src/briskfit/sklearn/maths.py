@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from scipy.special import expit
 
+from briskfit.backends.protocol import Values
 from briskfit.graph.tracer import Array
 from briskfit.nn import activations, loss_functions
 from briskfit.nn.losses import Loss, ratio
@@ -20,6 +22,24 @@ HIDDEN: dict[str, activations.Activation] = {
     "relu": activations.relu,
 }
 ACTIVATIONS = HIDDEN | {"softmax": activations.softmax, "exp": activations.exponential}
+#: The hidden ones for plain arrays. A second array of a layer's size would treble NumPy's time.
+IN_PLACE: dict[str, Callable[..., Values]] = {
+    "identity": lambda sums, out: sums,
+    "logistic": expit,
+    "tanh": np.tanh,
+    "relu": lambda sums, out: np.maximum(sums, 0, out=out),
+}
+
+
+def r_squared(targets: Values, outputs: Values, weights: Values | None = None) -> float:
+    """scikit-learn's `r2_score`, without checks that take longer than a small epoch."""
+    weights = np.ones(len(targets)) if weights is None else weights.astype(np.float64)
+    targets, outputs = (array.reshape(len(array), -1).T for array in (targets, outputs))
+    means = (targets * weights).sum(1, keepdims=True) / weights.sum()
+    errors, spreads = ((np.square(targets - guess) * weights).sum(1) for guess in (outputs, means))
+    # A constant target scores 1 if it is met exactly, and 0 otherwise.
+    unexplained = np.divide(errors, spreads, out=np.sign(errors), where=spreads > 0)
+    return float(1 - unexplained.mean())
 
 
 def _binary(targets: Array, sums: Array) -> Array:

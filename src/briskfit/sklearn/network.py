@@ -96,12 +96,26 @@ class Network:
         )
         #: The kernels, and then the biases.
         self.weights = [*self._model.weights[::2], *self._model.weights[1::2]]
+        ends = itertools.accumulate(weight.size for weight in self.weights)
+        self._flat_parts = [
+            (slice(end - weight.size, end), weight.shape)
+            for weight, end in zip(self.weights, ends, strict=True)
+        ]
         self.loss = PenalisedLoss(design.output, self._model.weights[::2])
         self.optimizers: dict[str, Optimizer] = {"adam": PaperAdam(), "sgd": SGD()}
         self._plans: dict[Any, Any] = {}
 
     def slots(self, optimizer: Optimizer) -> list[Weight]:
         return [slot for weight in self.weights for slot in optimizer.slots(weight)]
+
+    def write(self, weights: Sequence[Weight], arrays: Sequence[Values]) -> None:
+        """As `assign`, without the copy and the checks that would outlast a small step."""
+        for weight, array in zip(weights, arrays, strict=True):
+            weight.tensor(self._device.backend).write(np.asarray(array, self.dtype))
+
+    def write_flat(self, vector: Values) -> None:
+        """Take all the kernels and biases from one vector."""
+        self.write(self.weights, [vector[part].reshape(shape) for part, shape in self._flat_parts])
 
     def train(
         self, data: Rows, order: Values, batch_size: int, optimizer: Optimizer, key: int
@@ -128,16 +142,22 @@ class Network:
 
     def loss_and_gradient(self, data: Rows, alpha: float) -> Values:
         """The loss of all rows as one batch, and after it the flattened gradients."""
-        total, whole = np.zeros(1 + sum(weight.size for weight in self.weights)), data.total_weight
+        if not sparse.issparse(data.x):
+            return self._differentiate(data, alpha)
+        total: Any = 0.0
         for piece in _pieces(data.x, len(data.y)):
             part = data.take(piece).dense()
             # Each piece carries the share of the penalty that it has of the mean.
-            share = part.total_weight / whole
-            self.loss.set_alpha(alpha * share)
-            plan = self._differentiation(part.dataset)
-            results = plan.executable.call(*part.dataset.arrays, *(plan.arguments(0) or ()))
-            total += share * np.concatenate(results, axis=None, dtype=np.float64)
+            share = part.total_weight / data.total_weight
+            total += share * self._differentiate(part, alpha * share)
         return total
+
+    def _differentiate(self, rows: Rows, alpha: float) -> Values:
+        self.loss.set_alpha(alpha)
+        data = rows.dataset
+        plan = self._differentiation(data)
+        results = plan.executable.call(*data.arrays, *(plan.arguments(0) or ()))
+        return np.concatenate(results, axis=None, dtype=np.float64)
 
     def _differentiation(self, data: Dataset) -> Plan:
         if data.signature not in self._plans:
@@ -158,7 +178,7 @@ class Network:
                 options = (Dataset([rows], [], []), _TYPICAL_ROWS, False, Model._outputs_for)
                 self._plans["sums"] = Prediction(self._device, self._model, *options)
             results += self._plans["sums"].executable.call(rows)
-        return np.concatenate(results)
+        return results[0] if len(results) == 1 else np.concatenate(results)
 
 
 def borrow(design: Design, parameters: Sequence[Values]) -> Network:
@@ -167,7 +187,7 @@ def borrow(design: Design, parameters: Sequence[Values]) -> Network:
     Folds, candidates and calls of `partial_fit` then share one trace, as well as one compilation.
     """
     network = _network(design, threading.get_ident())
-    assign(network.weights, parameters)
+    network.write(network.weights, parameters)
     return network
 
 
@@ -176,16 +196,5 @@ def _network(design: Design, thread: int) -> Network:
     return Network(design)
 
 
-def assign(weights: Sequence[Weight], arrays: Sequence[Values]) -> None:
-    for weight, array in zip(weights, arrays, strict=True):
-        weight.assign(array)
-
-
 def read(weights: Sequence[Weight]) -> list[Values]:
     return [weight.numpy() for weight in weights]
-
-
-def unflatten(vector: Values, like: Sequence[Weight]) -> list[Values]:
-    ends = list(itertools.accumulate(weight.size for weight in like))
-    parts = zip(np.split(vector, ends[:-1]), like, strict=True)
-    return [part.reshape(weight.shape) for part, weight in parts]

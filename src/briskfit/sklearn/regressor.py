@@ -15,7 +15,8 @@ from briskfit.backends.protocol import Values
 from briskfit.checks import one_of
 from briskfit.nn.arrays import check_values
 from briskfit.sklearn.base import Perceptron, has_stochastic_solver
-from briskfit.sklearn.maths import ACTIVATIONS
+from briskfit.sklearn.inputs import is_plain
+from briskfit.sklearn.maths import ACTIVATIONS, r_squared
 from briskfit.sklearn.network import Rows
 
 _OUTPUTS = {"squared_error": "identity", "poisson": "exp"}
@@ -68,20 +69,31 @@ class MLPRegressor(RegressorMixin, Perceptron):  # type: ignore[misc]
         """Train for one pass over these rows."""
         return self._fit(X, y, sample_weight, partial=True)
 
-    def _rows(self, x: Any, y: Values, weights: Values | None, fresh: bool, classes: Any) -> Rows:
+    def _encoded(self, data: Rows, fresh: bool, classes: Any) -> Rows:
         self.out_activation_ = _OUTPUTS[one_of("loss", self.loss, *_OUTPUTS)]
-        targets = check_array(y.reshape(len(y), -1), dtype=x.dtype, order="C", input_name="y")
+        targets, dtype = data.y.reshape(len(data.y), -1), data.x.dtype
+        if np.can_cast(targets.dtype, dtype):
+            targets = np.ascontiguousarray(targets, dtype)
+        else:
+            targets = check_array(targets, dtype=dtype, order="C", input_name="y")
         if self.loss == "poisson":
             check_values(targets, "y", 'loss="poisson" needs targets that are not negative', 0)
-        return Rows(x, targets, weights)
+        return data._replace(y=targets)
 
     def _validation_score(self, sums: Values, held: Rows) -> float:
         outputs = ACTIVATIONS[self.out_activation_](sums)
-        if not np.isfinite(outputs).all():
-            return math.nan
-        return float(r2_score(held.y, outputs, sample_weight=held.weights))
+        return r_squared(held.y, outputs, held.weights) if np.isfinite(outputs).all() else math.nan
 
     def predict(self, X: Any) -> Values:
         """A value for each row, or if `y` had several columns, a row of values."""
-        outputs = self._forward(X)
+        sums = self._sums(X)
+        outputs = ACTIVATIONS[self.out_activation_](sums)
         return outputs[:, 0] if outputs.shape[1] == 1 else outputs
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², averaged over the outputs."""
+        outputs = self.predict(X)
+        plain = is_plain(y, "iuf", outputs.shape) and np.isfinite(outputs).all()
+        if plain and sample_weight is None and len(y) > 1:
+            return r_squared(y.astype(np.float64, copy=False), outputs)
+        return float(r2_score(y, outputs, sample_weight=sample_weight))

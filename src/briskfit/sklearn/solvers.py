@@ -18,7 +18,7 @@ from briskfit import errors
 from briskfit.backends import holding
 from briskfit.backends.protocol import Values
 from briskfit.nn.optimizers import Optimizer
-from briskfit.sklearn.network import Network, Rows, assign, read, unflatten
+from briskfit.sklearn.network import Network, Rows, read
 from briskfit.sklearn.parameters import DivergenceError, our_errors
 
 if TYPE_CHECKING:
@@ -35,12 +35,12 @@ _DIVERGED = (
 
 def lbfgs(estimator: Perceptron, network: Network, data: Rows) -> None:
     """SciPy's L-BFGS-B, on the compiled loss and gradient."""
+    largest = float(np.finfo(network.dtype).max)
 
     def move_to(point: Values) -> None:
-        try:
-            assign(network.weights, unflatten(point, network.weights))
-        except errors.DataError:
-            raise DivergenceError(_DIVERGED) from None
+        if not np.abs(point).max() <= largest:
+            raise DivergenceError(_DIVERGED)
+        network.write_flat(point)
 
     def objective(point: Values) -> tuple[float, Values]:
         move_to(point)
@@ -110,7 +110,7 @@ class Stochastic:
             zeros = [np.zeros(slot.shape, slot.dtype) for slot in slots]
             progress = Progress(estimator.solver, estimator.learning_rate_init, 0, zeros)
         optimizer.learning_rate, optimizer.iterations = progress.rate, progress.steps
-        assign(slots, progress.slots)
+        self.network.write(slots, progress.slots)
         return optimizer
 
     def run(self, data: Rows, epochs: int) -> bool:
@@ -176,10 +176,8 @@ class Stochastic:
         estimator.loss_curve_.append(loss)
         self._say(f"Iteration {estimator.n_iter_}, loss = {loss:.8f}")
         if held is None:
-            gain, estimator.best_loss_ = (
-                estimator.best_loss_ - loss,
-                min(estimator.best_loss_, loss),
-            )
+            gain = estimator.best_loss_ - loss
+            estimator.best_loss_ = min(estimator.best_loss_, loss)
         else:
             score = estimator._validation_score(self.network.sums(held.x), held)
             estimator.validation_scores_.append(score)
