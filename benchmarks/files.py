@@ -1,7 +1,8 @@
 """Race `save` and `load` against PyTorch and Keras, and the command against a pandas script.
 
 briskfit flushes a saved file to the disk (fsync) and checksums its arrays. Neither peer flushes,
-so each also saves with an fsync added. A command's time is that of its whole process.
+so each also saves with an fsync added. PyTorch's file has no architecture, and its load checks no
+sums. A command's time is that of its whole process.
 """
 
 from __future__ import annotations
@@ -82,11 +83,11 @@ def race_model(size: str, folder: Path, rounds: int) -> None:
     }
     for call in itertools.chain(*peers.values()):
         call()
-    saves = {name: calls[0] for name, calls in peers.items()}
-    flushed = {f"{x} and fsync": functools.partial(_flushed, saves[x], paths[x]) for x in peers}
-    race(f"save-{size}", save, saves, rounds)
-    race(f"save-{size}", save, flushed, rounds)
-    race(f"load-{size}", load, {name: calls[1] for name, calls in peers.items()}, rounds)
+    for peer, (their_save, their_load) in peers.items():
+        flushed = functools.partial(_flushed, their_save, paths[peer])
+        race(f"save-{size}", save, {peer: their_save}, rounds)
+        race(f"save-{size}", save, {f"{peer} and fsync": flushed}, rounds)
+        race(f"load-{size}", load, {peer: their_load}, rounds)
 
 
 def write_table(path: Path, rows: int, seed: int) -> None:

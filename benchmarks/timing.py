@@ -24,7 +24,7 @@ def seconds_per_call(call: Call, least: float = 0.05) -> float:
 
 
 def print_heading(title: str) -> None:
-    print(_LINE.format(title, "briskfit", "first call", "fastest peer", "", "ratio", ""))
+    print(_LINE.format(title, "briskfit", "first call", "peer", "", "ratio", ""))
 
 
 def race(name: str, ours: Call, peers: dict[str, Call], rounds: int, target: float = 2) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from briskfit.errors import ArgumentTypeError, FileAccessError, MissingFileError
@@ -35,8 +35,8 @@ def accessing(path: Path, verb: str) -> Iterator[None]:
         raise ours from None
 
 
-def write_atomically(path: FilePath, content: bytes) -> None:
-    """Put `content` at `path`, which at every moment holds the whole old file or the new one."""
+def write_atomically(path: FilePath, content: bytes | Iterable[bytes | memoryview]) -> None:
+    """Put bytes, whole or in parts, at `path`. It always holds the whole old file or the new."""
     path = as_path(path)
     with accessing(path, "write"):
         # A link keeps pointing where it did.
@@ -48,7 +48,7 @@ def write_atomically(path: FilePath, content: bytes) -> None:
             with open(draft, "xb") as file:
                 with contextlib.suppress(OSError):
                     draft.chmod(target.stat().st_mode)
-                file.write(content)
+                file.writelines([content] if isinstance(content, bytes) else content)
                 file.flush()
                 # Otherwise a power cut could keep the new name and lose the new contents.
                 os.fsync(file.fileno())

@@ -26,7 +26,7 @@ def prepare(columns, **choices):
 
 def encode(preprocessing, frame):
     cells = preprocessing.cells(Table.from_frame(frame))
-    return preprocessing.encode(preprocessing.read(cells), slice(None), np.float64)
+    return preprocessing.encode(preprocessing.read(cells), np.arange(len(cells.table)), np.float64)
 
 
 def repeated(*values):

@@ -102,7 +102,7 @@ def predict(
         sys.stdout.buffer.writelines(csv_chunks(columns))
         sys.stdout.buffer.flush()
     else:
-        write_atomically(out, b"".join(csv_chunks(columns)))
+        write_atomically(out, csv_chunks(columns))
         report.section("Saved", [f"{out}, with a prediction for each of {len(source):,} rows"])
 
 

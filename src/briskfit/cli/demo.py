@@ -9,7 +9,6 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 from numpy.typing import NDArray
-from rich.console import Console
 
 import briskfit as bf
 from briskfit import layers
@@ -29,6 +28,9 @@ def demo(
     seed: Annotated[int, typer.Option(min=0, help="For the first weights and the shuffling.")] = 0,
 ) -> None:
     """Train a small network on handwritten digits; print its accuracy and its speed."""
+    # The other commands should not pay for this import.
+    from rich.console import Console
+
     say = Console(highlight=False, soft_wrap=True).print
     images, labels = load_digits()
     held_out = np.arange(len(images)) % 5 == 0

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from numpy.typing import NDArray
+
 from briskfit import limits
 from briskfit.errors import (
     ArgumentError,
@@ -42,18 +44,31 @@ def write(path: FilePath, document: dict[str, Any], overwrite: bool = True) -> N
     """Save plain values and arrays, atomically."""
     import json
 
-    import safetensors.numpy
-
     path = checked_path(path)
     if not overwrite and path.exists():
         raise ExistingFileError(f"{path} exists. Choose another name, or pass overwrite=True.")
     tree, tensors = plain.split(document)
     text = json.dumps(tree, separators=(",", ":"), allow_nan=False)
     metadata = {"format": FORMAT, "version": str(VERSION), "document": text}
-    content = safetensors.numpy.save(tensors, metadata)
+    # With the widest types first, every tensor is aligned.
+    tensors = dict(sorted(tensors.items(), key=lambda pair: -pair[1].itemsize))
+    header = json.dumps({"__metadata__": metadata} | _entries(tensors)).encode()
+    header += b" " * (-len(header) % 8)
     # A file that could not be read again must not replace one that can.
-    _check_header(int.from_bytes(content[:8], "little"))
-    write_atomically(path, content)
+    _check_header(len(header))
+    # The library's writers either copy the whole file twice in memory, or lose the system's errors.
+    arrays = [array.data for array in tensors.values() if array.size]
+    write_atomically(path, [len(header).to_bytes(8, "little"), header, *arrays])
+
+
+def _entries(tensors: dict[str, NDArray[Any]]) -> dict[str, Any]:
+    """What the header of a safetensors file says of tensors that lie end to end."""
+    entries, end = {}, 0
+    for name, array in tensors.items():
+        kind, start, end = array.dtype.kind, end, end + array.nbytes
+        dtype = "BOOL" if kind == "b" else f"{kind.upper()}{8 * array.itemsize}"
+        entries[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": (start, end)}
+    return entries
 
 
 @contextlib.contextmanager

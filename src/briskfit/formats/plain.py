@@ -17,13 +17,15 @@ from briskfit import limits
 from briskfit.errors import ArgumentTypeError
 
 _TAGS = frozenset(["$tuple", "$pairs", "$float", "$slice", "$ellipsis", "$tensor", "$scalar"])
+_JSON_LEAVES = frozenset([type(None), bool, int, str])
+_NUMPY_VALUES = (np.ndarray, np.number, np.bool_)
 
 
 def is_leaf(value: Any) -> bool:
     """Whether this can be stored as it is, and holds nothing that could not."""
-    if isinstance(value, np.ndarray | np.number | np.bool_):
+    if isinstance(value, _NUMPY_VALUES):
         return value.dtype.kind in "biuf" and value.dtype.itemsize <= 8
-    return value is None or value is ... or isinstance(value, int | float | str)
+    return value is None or value is ... or isinstance(value, (int, float, str))
 
 
 def _check_depth(depth: int) -> None:
@@ -36,6 +38,8 @@ def split(tree: Any) -> tuple[Any, dict[str, NDArray[Any]]]:
 
     def visit(value: Any, *path: Any) -> Any:
         _check_depth(len(path))
+        if type(value) in _JSON_LEAVES:
+            return value
         if isinstance(value, dict):
             if all(isinstance(key, str) for key in value) and _TAGS.isdisjoint(value):
                 return {key: visit(item, *path, key) for key, item in value.items()}
@@ -45,24 +49,28 @@ def split(tree: Any) -> tuple[Any, dict[str, NDArray[Any]]]:
             return items if isinstance(value, list) else {"$tuple": items}
         if isinstance(value, slice):
             return {"$slice": visit([value.start, value.stop, value.step], *path)}
-        name = "/".join(map(str, path))
-        if not is_leaf(value):
-            raise ArgumentTypeError(
-                f"Cannot save {name}, which is {value!r:.60}. A file holds numbers, strings, None, "
-                "arrays of real numbers, and lists, tuples and dicts of them."
-            )
-        if isinstance(value, np.ndarray | np.number | np.bool_):
-            name = name.encode(errors="replace").decode()
-            while name in tensors:
-                name += "_"
-            tensors[name] = array = np.asarray(value, value.dtype.newbyteorder("<"), order="C")
-            tag = "$tensor" if isinstance(value, np.ndarray) else "$scalar"
-            return {tag: [name, zlib.crc32(array.data)]}
-        if isinstance(value, float) and not math.isfinite(value):
-            return {"$float": str(value)}
-        return {"$ellipsis": None} if value is ... else value
+        return _split_leaf(value, "/".join(map(str, path)), tensors)
 
     return visit(tree), tensors
+
+
+def _split_leaf(value: Any, name: str, tensors: dict[str, NDArray[Any]]) -> Any:
+    """What stands for a leaf in the JSON. An array is entered in `tensors`."""
+    if not is_leaf(value):
+        raise ArgumentTypeError(
+            f"Cannot save {name}, which is {value!r:.60}. A file holds numbers, strings, None, "
+            "arrays of real numbers, and lists, tuples and dicts of them."
+        )
+    if isinstance(value, _NUMPY_VALUES):
+        name = name.encode(errors="replace").decode()
+        while name in tensors:
+            name += "_"
+        tensors[name] = array = np.asarray(value, value.dtype.newbyteorder("<"), order="C")
+        tag = "$tensor" if isinstance(value, np.ndarray) else "$scalar"
+        return {tag: [name, zlib.crc32(array.data)]}
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"$float": str(value)}
+    return {"$ellipsis": None} if value is ... else value
 
 
 def join(tree: Any, take: Callable[[str], NDArray[Any]]) -> Any:

@@ -95,14 +95,12 @@ class TableModel:
         step = max(1, _INPUTS_AT_ONCE // len(self.preprocessing.inputs))
         # The type that the network was trained with: float64 where float32 would blur the data.
         dtype = self.network.extras.get(TRAINING, {}).get("input_type", "float32")
+        rows = np.arange(len(data.table))
         parts = [
-            self.network.predict(
-                self.preprocessing.encode(values, slice(start, start + step), dtype),
-                verbose=verbose,
-            )
-            for start in range(0, len(data.table), step)
+            self.network.predict(self.preprocessing.encode(values, part, dtype), verbose=verbose)
+            for part in np.split(rows, rows[step::step])
         ]
-        return np.concatenate(parts).reshape(len(data.table), -1)
+        return np.concatenate(parts).reshape(len(rows), -1)
 
     def _shaped(self, arrays: Arrays) -> Values:
         if self.preprocessing.features and TRAINING in self.network.extras:

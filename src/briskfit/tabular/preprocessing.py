@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,9 @@ from briskfit.formats.tables.table import counted, listed
 from briskfit.limits import check_memory
 from briskfit.tabular.features import KINDS, Feature
 from briskfit.tabular.targets import Classes, Quantities, Target
+
+#: Each feature writes a few columns of every row, so rows go in blocks that stay in the cache.
+_ROWS_AT_ONCE = 1 << 12
 
 #: What a model reads: a table, or arrays that need no encoding.
 Data = Cells | Arrays
@@ -100,16 +104,16 @@ class Preprocessing:
         columns = self.locate(cells.table, [feature.name for feature in self.features])
         return [x.read(cells, column) for x, column in zip(self.features, columns, strict=True)]
 
-    def encode(self, values: list[Values], rows: Values | slice, dtype: Any) -> Values:
-        """The network's inputs for some rows of what `read` returned."""
-        widths = [len(feature.inputs) for feature in self.features]
-        shape = (len(values[0][rows]), sum(widths))
-        size = shape[0] * shape[1] * np.dtype(dtype).itemsize
+    def encode(self, values: list[Values], rows: Values, dtype: Any) -> Values:
+        """The network's inputs, (rows, inputs), for some rows of what `read` returned."""
+        edges = np.cumsum([0, *[len(feature.inputs) for feature in self.features]]).tolist()
+        size = len(rows) * edges[-1] * np.dtype(dtype).itemsize
         check_memory("The encoded table", size, "Use fewer rows, or --drop some columns.")
-        encoded = np.zeros(shape, dtype)
-        parts = np.split(encoded, np.cumsum(widths)[:-1], axis=1)
-        for feature, column, part in zip(self.features, values, parts, strict=True):
-            feature.encode(column[rows], part)
+        encoded = np.zeros((len(rows), edges[-1]), dtype)
+        for first in range(0, len(rows), _ROWS_AT_ONCE):
+            block = slice(first, first + _ROWS_AT_ONCE)
+            for feature, column, span in zip(self.features, values, pairwise(edges), strict=True):
+                feature.encode(column.take(rows[block]), encoded[block, slice(*span)])
         return encoded
 
     def truth(self, data: Data, name: str | None = None) -> tuple[Values, Values]:

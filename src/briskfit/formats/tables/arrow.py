@@ -27,16 +27,24 @@ _MAYBE_GROUPED = r"^(nan|-?[1-9]\d{0,2}(\.\d{3})?|0)$"
 
 
 def from_arrow(name: str, chunks: Any) -> Column:
-    array = chunks.combine_chunks()
-    if types.is_floating(array.type):
-        return Column.of(name, _floats(array))
-    trimmed = compute.utf8_trim(array.cast(pyarrow.large_string()), PADDING)
-    encoded = trimmed.dictionary_encode(null_encoding="encode")
-    cells, codes = encoded.dictionary, np.from_dlpack(encoded.indices)
+    """A column from a chunked array of any type that can be written as text."""
+    if types.is_floating(chunks.type):
+        return Column.of(name, _floats(chunks.combine_chunks()))
+    cells, codes = _distinct(chunks.cast(pyarrow.large_string()).combine_chunks())
+    trimmed = compute.utf8_trim(cells, PADDING)
+    if not trimmed.equals(cells):
+        cells, merged = _distinct(trimmed)
+        codes = merged[codes]
     numbers = _plain_numbers(cells) if len(cells) > _MANY else None
     if numbers is not None:
         return Column(name, numbers, codes)
     return Column(name, [cell or "" for cell in cells.to_pylist()], codes)
+
+
+def _distinct(array: Any) -> tuple[Any, Any]:
+    """The distinct values, and the place of each of the array's among them."""
+    encoded = array.dictionary_encode(null_encoding="encode")
+    return encoded.dictionary, np.from_dlpack(encoded.indices)
 
 
 def _floats(array: Any) -> Any:

@@ -90,9 +90,9 @@ class Cells:
     def glance(self, column: Column, kind: str) -> Floats:
         """Each row as a "number" or a "date" in any convention, or as `UNREADABLE`."""
         if kind == "number" and isinstance(column.cells, np.ndarray):
-            values = column.cells.astype(np.float64)[column.codes]
-            marked = [read_number(word, ".") for word in self.missing]
-            return np.where(np.isin(values, marked), np.nan, values)
+            values = column.cells.astype(np.float64)
+            values[np.isin(values, [read_number(word, ".") for word in self.missing])] = np.nan
+            return values.take(column.codes)
         return next(iter(self._read(column, kind).values()))[column.words[1]]
 
     def numbers(self, column: Column) -> Floats:

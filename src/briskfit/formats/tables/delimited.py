@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import csv
-import io
 import itertools
 import math
 import re
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import charset_normalizer
-import clevercsv
 import numpy as np
 import pyarrow
 import pyarrow.csv
@@ -20,6 +19,7 @@ from briskfit.errors import DataError
 from briskfit.formats.tables.arrow import from_arrow
 from briskfit.formats.tables.header import Layout, find_layout
 from briskfit.formats.tables.table import PADDING, Column, Table, counted, distinct_names, listed
+from briskfit.limits import available_threads
 
 #: In order of preference: text is hardly ever valid UTF-8 by chance.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
@@ -32,6 +32,7 @@ _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 def read_delimited(
     source: str, text: str, expected: Collection[str], header: bool | None, separator: str | None
 ) -> Table:
+    """The table in a text that `decode` gave. `source` is its name in messages."""
     separator = separator or _find_separator(text)
     text, quoted = _prepare(source, text, separator)
     top = _top_records(text, separator, quoted)
@@ -42,21 +43,17 @@ def read_delimited(
 
     given = [] if layout.header is None else top[layout.header]
     given = [*given, *[""] * layout.width][: layout.width]
-    columns = list(map(from_arrow, distinct_names(given), fields.columns))
-    filled = [_filled(column) for column in columns]
-    while len(columns) > 1 and not given[len(columns) - 1] and not filled[len(columns) - 1].any():
-        # A separator at the end of each line makes no column.
-        if layout.header is None and len(columns) == len(expected):
-            break
+    columns = _columns(distinct_names(given), fields)
+    # A separator at the end of each line makes no column, unless the model has one there.
+    least = len(expected) if layout.header is None and 0 < len(expected) <= len(columns) else 1
+    while len(columns) > least and not given[len(columns) - 1] and not _filled(columns[-1]).any():
         columns.pop()
-    kept = np.logical_or.reduce(filled)
+    kept = _rows_of_data(columns)
     if not kept.any():
         raise DataError(f"{source} has a header, but no rows of data.")
-    if len(columns) == 1:
-        # Here an empty row is the only way to write a missing value.
-        kept[kept.argmax() : len(kept) - kept[::-1].argmax()] = True
-    for column in columns:
-        column.codes = column.codes[kept]
+    if not kept.all():
+        for column in columns:
+            column.codes = column.codes[kept]
     table = Table(source, columns, row_numbers[kept], layout.header is not None, separator)
     _note_skipped(table, top[: layout.start - table.has_header], layout)
     _refuse_totals(table)
@@ -64,6 +61,7 @@ def read_delimited(
 
 
 def decode(source: str, data: bytearray) -> str:
+    """The text, in which every line ends in one line feed, and the last is not empty."""
     # The library ranks by how much a reading looks like prose, which tables never do.
     matches = charset_normalizer.from_bytes(
         data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
@@ -72,11 +70,13 @@ def decode(source: str, data: bytearray) -> str:
     if match is None:
         raise DataError(f"{source} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
     # Fixed-width exports pad with NULs, and old DOS ones end in Ctrl-Z.
-    text = str(match).replace("\0", "").replace("\r\n", "\n").replace("\r", "\n")
-    text = text.lstrip("\ufeff").rstrip("\n\x1a")
-    if not text.strip(PADDING):
+    text = str(match).replace("\0", "").lstrip("\ufeff")
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if not re.search(f"[^{PADDING}\x1a]", text):
         raise DataError(f"{source} is empty.")
-    return text + "\n"
+    ends_well = text[-1] == "\n" and text[-2] not in "\n\x1a"
+    return text if ends_well else text.rstrip("\n\x1a") + "\n"
 
 
 def _find_separator(text: str) -> str:
@@ -84,10 +84,16 @@ def _find_separator(text: str) -> str:
     lines = text[: 64 * _TOP_CHARACTERS].split("\n", _TOP_LINES)[:-1]
     enough = np.searchsorted(np.cumsum([len(line) for line in lines]), _TOP_CHARACTERS)
     sample = "\n".join(lines[: max(3, int(enough))]) or text[:_TOP_CHARACTERS]
+    unquoted = re.sub(_QUOTED, "", sample)
+    candidates = [sign for sign in ",;\t|" if sign in unquoted]
+    if len(candidates) == 1:
+        return candidates[0]
+    # It takes longer to import than most tables take to read.
+    import clevercsv
+
     # Cells hold spaces so often that those separate only where nothing else could.
-    candidates = [sign for sign in ",;\t|" if sign in re.sub(_QUOTED, "", sample)] or [" "]
-    dialect = clevercsv.Detector().detect(sample, delimiters=candidates)
-    return (dialect and dialect.delimiter) or ("," if candidates == [" "] else candidates[0])
+    dialect = clevercsv.Detector().detect(sample, delimiters=candidates or [" "])
+    return (dialect and dialect.delimiter) or next(iter(candidates), ",")
 
 
 def _prepare(source: str, text: str, separator: str) -> tuple[str, bool]:
@@ -140,7 +146,7 @@ def _split(source: str, text: str, separator: str, quoted: bool, layout: Layout)
     names, encoded = [str(place) for place in range(layout.width)], text.encode()
     try:
         fields = pyarrow.csv.read_csv(
-            io.BytesIO(encoded),
+            pyarrow.BufferReader(encoded),
             # Rows are numbered only on one thread. In one block, no row is too long.
             pyarrow.csv.ReadOptions(
                 use_threads=False, block_size=len(encoded) + 1, column_names=names
@@ -175,6 +181,25 @@ def _ragged(source: str, row: Any, separator: str) -> str:
     )
 
 
+def _columns(names: list[str], fields: Any) -> list[Column]:
+    # Arrow does most of this work, and without Python's lock.
+    with ThreadPoolExecutor(available_threads()) as pool:
+        return list(pool.map(from_arrow, names, fields.columns))
+
+
+def _rows_of_data(columns: list[Column]) -> Any:
+    """For each row, whether it counts: an empty one does not."""
+    kept = np.zeros(len(columns[0].codes), bool)
+    for column in columns:
+        kept |= _filled(column)
+        if kept.all():
+            break
+    if len(columns) == 1 and kept.any():
+        # Here an empty row is the only way to write a missing value.
+        kept[kept.argmax() : len(kept) - kept[::-1].argmax()] = True
+    return kept
+
+
 def _filled(column: Column) -> Any:
     cells = column.cells
     filled = np.array(list(map(bool, cells)), bool) if isinstance(cells, list) else cells == cells
@@ -187,9 +212,9 @@ def _note_skipped(table: Table, titles: list[list[str]], layout: Layout) -> None
         table.notes.append(
             f"Skipped {counted(len(texts), 'row')} above the table: {listed(texts, 3)}."
         )
-    empty = np.setdiff1d(
-        np.arange(layout.start + 1, table.row_numbers[-1]), table.row_numbers, True
-    )
+    seen = np.zeros(table.row_numbers[-1] + 1, bool)
+    seen[: layout.start + 1] = seen[table.row_numbers] = True
+    empty = np.flatnonzero(~seen)
     if len(empty):
         table.notes.append(f"Skipped {counted(len(empty), 'empty row')}: {listed(empty.tolist())}.")
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from briskfit.formats.tables.table import Column
 
@@ -31,13 +33,16 @@ def csv_chunks(columns: Sequence[Column]) -> Iterator[bytes]:
         for x in columns
     ]
     for start in range(0, len(columns[0].codes), _ROWS_AT_ONCE):
-        fields = []
-        for column, values in zip(columns, cells, strict=True):
-            part = values[column.codes[start : start + _ROWS_AT_ONCE]]
-            if part.dtype == object:
-                fields.append(part.tolist())
-            else:
-                # NumPy writes the fewest digits that the array's own float width needs.
-                texts = np.where(np.isnan(part), "", part.astype(str)).tolist()
-                fields.append([text.removesuffix(".0") for text in texts])
-        yield "".join(",".join(row) + "\n" for row in zip(*fields, strict=True)).encode()
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        fields = [_texts(values[x.codes[rows]]) for x, values in zip(columns, cells, strict=True)]
+        yield ("\n".join(map(",".join, zip(*fields, strict=True))) + "\n").encode()
+
+
+def _texts(values: NDArray[Any]) -> list[str]:
+    if values.dtype == object:
+        return values.tolist()
+    # NumPy writes the fewest digits that the array's own float width needs.
+    texts = values.astype(str).tolist()
+    for place in np.flatnonzero(np.isnan(values) | (values == np.floor(values))).tolist():
+        texts[place] = "" if texts[place] == "nan" else texts[place].removesuffix(".0")
+    return texts

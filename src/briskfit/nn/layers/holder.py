@@ -81,7 +81,8 @@ class Holder(Revised, Configurable):
 
     def _parts(self) -> list[Any]:
         """The layers that this one holds directly."""
-        held = trees.leaves(list(vars(self).values()))
+        # Most attributes are settings, and this is asked whenever a model lists its weights.
+        held = trees.leaves([value for value in vars(self).values() if isinstance(value, _NESTS)])
         return list(dict.fromkeys(value for value in held if isinstance(value, Holder)))
 
     def _family(self) -> list[Any]:
@@ -166,3 +167,7 @@ class Holder(Revised, Configurable):
         if not self.built:
             raise StateError(f"{self.name} is not built. Give it an Input, or call build first.")
         return sum(math.prod(weight.shape) for weight in self.weights)
+
+
+#: The attributes that may be parts of a layer, or hold some.
+_NESTS = (Holder, list, tuple, dict)

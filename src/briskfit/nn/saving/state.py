@@ -32,34 +32,44 @@ def weight_entries(model: Layer) -> list[Config]:
     ]
 
 
+def _check_count(model: Layer, weights: int, entries: int) -> None:
+    if entries != weights:
+        hint = "Load it into a model with the same layers."
+        hint = hint if model.built else "Build it first: give it an Input, or call build."
+        raise ShapeError(f"The file has {entries} weights, but {model.name} has {weights}. {hint}")
+
+
+def _assign(weight: Weight, entry: Config) -> None:
+    weight.assign(entry["values"])
+    # Statistics that were never adapted must not pass for adapted ones.
+    weight._assigned = entry["assigned"] is True
+
+
 def assign_weights(model: Layer, entries: Sequence[Config], skip_mismatch: bool = False) -> None:
     """Overwrite every weight, or none if any does not fit."""
     weights = model.weights
-    if len(entries) != len(weights):
-        hint = "Load it into a model with the same layers."
-        hint = hint if model.built else "Build it first: give it an Input, or call build."
-        raise ShapeError(
-            f"The file has {len(entries)} weights, but {model.name} has {len(weights)}. {hint}"
-        )
+    _check_count(model, len(weights), len(entries))
     checked = [
-        (weight, weight.checked(entry["values"]), entry["assigned"] is True)
+        (weight, entry | {"values": weight.checked(entry["values"])})
         for weight, entry in zip(weights, entries, strict=True)
         if not skip_mismatch or np.shape(entry["values"]) == weight.shape
     ]
-    for weight, values, assigned in checked:
-        weight.assign(values)
-        # Statistics that were never adapted must not pass for adapted ones.
-        weight._assigned = assigned
+    for weight, entry in checked:
+        _assign(weight, entry)
 
 
 def restore_weights(model: Layer, entries: Sequence[Config], builds: Sequence[Any]) -> None:
     """Give a model that was just made its weights' values, names and roles."""
-    # Parts that the model's own pass does not reach, such as a decoder, are built as they were.
-    for place, arguments in enumerate(builds if len(model.weights) < len(entries) else ()):
-        if arguments is not None and not (layer := model._family()[place]).built:
-            layer.build(*arguments)
-    assign_weights(model, entries)
-    for (layer, weight), entry in zip(_owned(model), entries, strict=True):
+    owned = _owned(model)
+    if len(owned) < len(entries):
+        # Parts that the model's own pass does not reach, such as a decoder, are built as they were.
+        for place, arguments in enumerate(builds):
+            if arguments is not None and not (layer := model._family()[place]).built:
+                layer.build(*arguments)
+        owned = _owned(model)
+    _check_count(model, len(owned), len(entries))
+    for (layer, weight), entry in zip(owned, entries, strict=True):
+        _assign(weight, entry)
         weight.name = str(entry["name"])
         weight.trainable = entry["trainable"] is True and weight in set(layer._parameters)
         layer._trainable = entry["frozen"] is not True
