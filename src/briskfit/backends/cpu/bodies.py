@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -65,11 +66,16 @@ class Bodies:
 
     def value(self, root: Node, point: Point) -> Value:
         """A scalar if every lane has the same value, and else a vector."""
-        for node in walk([root], point.values):
-            if node not in point.values:
-                operands = [point.values[operand] for operand in node.inputs]
-                point.values[node] = self._compute(node, operands, point)
+        self.compute([root], [point])
         return point.values[root]
+
+    def compute(self, roots: Sequence[Node], points: Sequence[Point]) -> None:
+        """Go node by node, so that the processor meets the points' chains side by side."""
+        for node in walk(roots, points[0].values):
+            for point in points:
+                if node not in point.values:
+                    operands = [point.values[operand] for operand in node.inputs]
+                    point.values[node] = self._compute(node, operands, point)
 
     def _compute(self, node: Node, operands: list[Value], point: Point) -> Value:
         code = self.code
@@ -181,32 +187,34 @@ class Bodies:
         full = self.code.binary("icmp eq", self.code.mask_bits(mask), (1 << mask.type.lanes) - 1)
         self.code.either(full, whole, part)
 
-    def store_all(self, stores: Sequence[Store], point: Point) -> None:
+    def store_all(self, stores: Sequence[Store], points: Sequence[Point]) -> None:
         # Every value comes first, since some may read what another store overwrites.
-        values = [self.value(store.value, point) for store in stores]
-        guarded = [
-            value
-            for store, value in zip(stores, values, strict=True)
-            if store.target.buffer.guarded and not store.accumulate
-        ]
-        if len({value.type.element for value in guarded}) != 1:
-            return self._store_each(stores, values, point, checked=True)
+        self.compute([store.value for store in stores], points)
+
+        def store_each(checked: bool) -> None:
+            for point, store in itertools.product(points, stores):
+                self.store(store, point.values[store.value], point, checked)
+
+        guarded = [x.value for x in stores if x.target.buffer.guarded and not x.accumulate]
+        if len({node.dtype for node in guarded}) != 1:
+            return store_each(checked=True)
         return self.code.either(
-            self.all_finite(guarded, point),
-            lambda: self._store_each(stores, values, point, checked=False),
-            lambda: self._store_each(stores, values, point, checked=True),
+            self.all_finite(guarded, points),
+            lambda: store_each(checked=False),
+            lambda: store_each(checked=True),
         )
 
-    def all_finite(self, values: Sequence[Value], point: Point) -> Value:
+    def all_finite(self, nodes: Sequence[Node], points: Sequence[Point]) -> Value:
         """A sum is finite only if all its terms are, so one test clears the usual case."""
-        total = functools.reduce(functools.partial(self.code.binary, "fadd"), values)
-        return self.code.binary("icmp eq", self._not_finite(total, point)[1], 0)
-
-    def _store_each(
-        self, stores: Sequence[Store], values: Sequence[Value], point: Point, checked: bool
-    ) -> None:
-        for store, value in zip(stores, values, strict=True):
-            self.store(store, value, point, checked)
+        self.compute(nodes, points)
+        totals: dict[Integer, Value] = {}
+        for node, point in itertools.product(nodes[::-1], points):
+            value, earlier = point.values[node], totals.get(point.tail)
+            totals[point.tail] = self.code.binary("fadd", earlier, value) if earlier else value
+        tails = {point.tail: point for point in points}
+        words = [self._not_finite(total, tails[tail])[1] for tail, total in totals.items()]
+        wild = functools.reduce(functools.partial(self.code.binary, "or"), words)
+        return self.code.binary("icmp eq", wild, 0)
 
     def _not_finite(self, value: Value, point: Point) -> tuple[Value, Value]:
         """A mask, and a word that is not 0 if that holds for any lane that counts."""

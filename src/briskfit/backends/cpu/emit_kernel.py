@@ -46,6 +46,6 @@ def emit_kernel(
         elif nest.schedule.across:
             transpose(nest, corner)
         else:
-            nest.store_all(nest.point(corner))
+            nest.store_all(list(map(nest.point, nest.tile(corner))))
     name = module.define(nest.code, result=nest.bodies.tripped.get())
     return Emitted(name, list(nest.bodies.arguments))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
@@ -27,21 +26,14 @@ class Reducer:
         assert nest.kernel.reduction
         self.nest, self.code, self.bodies = nest, nest.code, nest.bodies
         self.kind, self.variables, self.term, self.guards = nest.kernel.reduction
-        # The longest side first: its loads are used at once, and only the others need registers.
-        self.tiled = sorted((nest.axes[x] for x in nest.schedule.tile), key=lambda axis: -axis.tile)
         self.points: list[Units] = []
         self.totals: list[Cell] = []
         self.winners: list[Cell] = []
 
     def reduce(self, corner: Units) -> None:
         nest, code, dtype = self.nest, self.code, self.term.dtype
-        for offsets in itertools.product(*[range(axis.tile) for axis in self.tiled]):
-            units = dict(corner)
-            for axis, offset in zip(self.tiled, offsets, strict=True):
-                # A point beyond the end repeats the last one, so one tile serves every extent.
-                unit = corner[axis.variable] + offset
-                units[axis.variable] = integers.minimum(unit, axis.units - 1) if offset else unit
-            self.points.append(units)
+        self.points = nest.tile(corner)
+        for _ in self.points:
             start = primitives.identity(self.kind, dtype)
             self.totals.append(code.cell(constant(start, type_of(dtype, nest.schedule.lanes))))
             if self.kind == "argmax":
@@ -59,12 +51,12 @@ class Reducer:
 
     def _finish(self, corner: Units, results: Mapping[Node, Sequence[Value]]) -> None:
         """Run the epilogue: unrolled if it is short, and else in a loop over the stack."""
-        nest, code, kernel, tiled = self.nest, self.code, self.nest.kernel, self.tiled
+        nest, code, kernel, tiled = self.nest, self.code, self.nest.kernel, self.nest.tiled
 
         def store(units: Units, values: Mapping[Node, Value]) -> None:
             point = nest.point(units)
             point.values.update(values)
-            nest.store_all(point)
+            nest.store_all([point])
 
         # A repeated point stores the same value again, unless the epilogue reads what it writes.
         whole = all(axis.units % axis.tile == 0 for axis in tiled)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -81,6 +82,8 @@ class Nest:
             self.axes[variable] = Axis(
                 variable, origin, count, lanes.get(variable, 1), schedule.tile.get(variable, 1)
             )
+        # The longest side first: its loads are used at once, and only the others need registers.
+        self.tiled = sorted((self.axes[x] for x in schedule.tile), key=lambda axis: -axis.tile)
 
     @contextmanager
     def loop(self, stop: Integer, bound: Integer | None = None) -> Iterator[Integer]:
@@ -115,20 +118,31 @@ class Nest:
         whole = axis.count % axis.lanes == 0
         return Point(bindings, vector, axis.lanes, 0 if whole else axis.count - 1 - position)
 
-    def store_all(self, point: Point) -> None:
+    def store_all(self, points: Sequence[Point]) -> None:
         """Run the epilogue, or the whole body of a map."""
         bodies, stores = self.bodies, self.kernel.stores
         pairs = zip(self._hopeful, stores, strict=False)
-        doubtful = [
-            bodies.value(x.value, point) for x, exact in pairs if x.value is not exact.value
-        ]
+        doubtful = [x.value for x, exact in pairs if x.value is not exact.value]
         if not doubtful:
-            return bodies.store_all(stores, point)
+            return bodies.store_all(stores, points)
+        usual = bodies.all_finite(doubtful, points)
+        copies = [replace(point, values=dict(point.values)) for point in points]
         return self.code.either(
-            bodies.all_finite(doubtful, point),
-            lambda: bodies.store_all(self._hopeful, replace(point, values=dict(point.values))),
-            lambda: bodies.store_all(stores, point),
+            usual,
+            lambda: bodies.store_all(self._hopeful, copies),
+            lambda: bodies.store_all(stores, points),
         )
+
+    def tile(self, corner: Units) -> list[Units]:
+        """The points of a tile. One beyond the end repeats the last, so any extent is served."""
+        points = []
+        for offsets in itertools.product(*[range(axis.tile) for axis in self.tiled]):
+            units = dict(corner)
+            for axis, offset in zip(self.tiled, offsets, strict=True):
+                unit = corner[axis.variable] + offset
+                units[axis.variable] = integers.minimum(unit, axis.units - 1) if offset else unit
+            points.append(units)
+        return points
 
     # The outer loops.
 

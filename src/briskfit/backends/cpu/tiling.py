@@ -163,7 +163,17 @@ class Tiler:
         finish = max(1.0, operations(kernel.epilogue) / 2 + gathers, sum(map(moving, after)))
         outputs = math.prod(units[variable] for variable in kernel.variables)
         if reduction is None:
-            return Schedule(outputs * finish, vector, lanes)
+            import os
+
+            tile = {}
+            if (
+                kernel.variables
+                and operations(kernel.epilogue) > 18
+                and not any(x.accumulate for x in kernel.stores)
+            ):
+                last = kernel.variables[-1]
+                tile = {last: min(units[last], int(os.environ.get("MI", 1)))}
+            return Schedule(outputs * finish, vector, lanes, tile)
         if vector in reduction.variables:
             # Add up the lanes. A long epilogue moves to a kernel of its own, on whole vectors.
             finish = 4 + min(finish, 2 + finish / self.lanes)
