@@ -163,17 +163,7 @@ class Tiler:
         finish = max(1.0, operations(kernel.epilogue) / 2 + gathers, sum(map(moving, after)))
         outputs = math.prod(units[variable] for variable in kernel.variables)
         if reduction is None:
-            import os
-
-            tile = {}
-            if (
-                kernel.variables
-                and operations(kernel.epilogue) > 18
-                and not any(x.accumulate for x in kernel.stores)
-            ):
-                last = kernel.variables[-1]
-                tile = {last: min(units[last], int(os.environ.get("MI", 1)))}
-            return Schedule(outputs * finish, vector, lanes, tile)
+            return Schedule(outputs * finish, vector, lanes, self._abreast(units))
         if vector in reduction.variables:
             # Add up the lanes. A long epilogue moves to a kernel of its own, on whole vectors.
             finish = 4 + min(finish, 2 + finish / self.lanes)
@@ -210,6 +200,14 @@ class Tiler:
         best = np.argmin(np.where(fits | (points == 1), cycles, math.inf))
         tile = {variable: int(side[best]) for variable, side in sides.items() if side[best] > 1}
         return Schedule(float(cycles[best]), vector, lanes, tile)
+
+    def _abreast(self, units: Mapping[Atom, int]) -> dict[Atom, int]:
+        """The tile of a map. A series is one long chain, which alone would leave the units idle."""
+        kernel = self.kernel
+        series = sum(node.op in FORMULAS for node in kernel.epilogue)
+        if not 0 < series <= 2 or any(store.accumulate for store in kernel.stores):
+            return {}
+        return {x: 4 // series for x in kernel.variables[-1:] if units[x] >= 16}
 
     def _misses(self, place: Access) -> tuple[float, list[Atom]]:
         """Cycles to fetch a line of an operand, and the variables that lead to other lines.
