@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
-from briskfit.backends.cpu import arithmetic
+from briskfit.backends.cpu import arithmetic, prefetch
 from briskfit.backends.cpu.bodies import Point
 from briskfit.backends.cpu.builder import BIT, Cell, Type, Value, constant, type_of
-from briskfit.backends.cpu.loops import BLOCK_BYTES, Nest, Units
+from briskfit.backends.cpu.loops import Nest, Units
 from briskfit.backends.cpu.tiling import operations, panel_width
 from briskfit.graph import integers, primitives
 from briskfit.graph.integers import Atom, Integer
 from briskfit.graph.nodes import INT32, Node, Op
 from briskfit.lowering import kernels
-from briskfit.lowering.kernels import Role
 from briskfit.lowering.reshaping import COMBINE
 
 #: Loops, and epilogues, are unrolled while that leaves at most this many operations.
@@ -38,9 +37,7 @@ class Reducer:
             self.totals.append(code.cell(constant(start, type_of(dtype, nest.schedule.lanes))))
             if self.kind == "argmax":
                 self.winners.append(code.cell(constant(0, type_of(INT32, nest.schedule.lanes))))
-        for place in self._distant(nest.kernel.epilogue):
-            for point in map(nest.point, self.points):
-                self.bodies.prefetch(place, point, written=place.buffer in nest.kernel.writes)
+        prefetch.for_epilogue(nest, self.points)
         self._terms(self._order(), {}, self.guards, masked=False)
         totals = [cell.get() for cell in self.totals]
         if nest.schedule.vector in self.variables:
@@ -77,13 +74,6 @@ class Reducer:
                 {variable: unit + offsets.get(variable, 0) for variable, unit in corner.items()},
                 {node: nest.pick(stacks[node], x[0].type, flat) for node, x in results.items()},
             )
-
-    def _distant(self, nodes: Sequence[Node]) -> list[kernels.Access]:
-        """The loads of weights that are too large to stay in the core's own cache between steps."""
-        weights = [place for place in kernels.loads_in(nodes) if place.buffer.role is Role.STATE]
-        return [
-            place for place in weights if self.nest.plan.rows.bytes([place.buffer]) > BLOCK_BYTES
-        ]
 
     def _order(self) -> list[Atom]:
         if self.kind == "argmax":
@@ -123,6 +113,8 @@ class Reducer:
         elif width and not short:
             # Walk a panel at a time, so that the inner loop needs no division.
             with nest.loop(integers.ceil_divide(axis.count, width)) as panel:
+                first = {**units, axis.variable: panel * width}
+                prefetch.across_panels(nest, self.points, first, axis.variable)
                 count = integers.minimum(axis.count - panel * width, width)
                 with nest.loop(count, width) as unit:
                     descend(panel * width + unit)
@@ -133,7 +125,7 @@ class Reducer:
 
     def _accumulate(self, units: Units, guards: Sequence[Integer], masked: bool) -> None:
         nest, code, term = self.nest, self.code, self.term
-        self._fetch_next_panel(units)
+        prefetch.next_panel(nest, {**self.points[0], **units})
         for number, corner in enumerate(self.points):
             point = nest.point({**corner, **units})
             point.assumed = frozenset(self.guards) - frozenset(guards)
@@ -149,20 +141,6 @@ class Reducer:
                 self._track_winner(self.winners[number], old, new, point)
             counts = self.bodies.condition([*guards, point.tail if masked else 0], point)
             self.totals[number].set(code.select(counts, new, old) if counts else new)
-
-    def _fetch_next_panel(self, units: Units) -> None:
-        """While one panel of weights serves every tile of rows, the next one is on its way."""
-        nest = self.nest
-        if nest.schedule.vector != nest.row or nest.row not in nest.kernel.variables:
-            return
-        for place in self._distant(nest.kernel.terms):
-            layout = nest.plan.layouts[place.buffer]
-            if (
-                layout.axis is not None
-                and integers.as_atom(place.indices[layout.axis]) in nest.kernel.variables
-            ):
-                panel = layout.strides[layout.axis] * place.buffer.dtype.itemsize
-                self.bodies.prefetch(place, nest.point({**self.points[0], **units}), ahead=panel)
 
     def _combine(self, left: Value, right: Value) -> Value:
         op = COMBINE.get(self.kind, Op.MAXIMUM)
