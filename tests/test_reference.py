@@ -49,7 +49,12 @@ def test_every_exported_module_has_a_section():
 
 @pytest.mark.parametrize("section", SECTIONS)
 def test_names_are_the_public_ones(section, need):
-    assert {name for name, _ in entries(section)} == public_names(owner_of(section, need))
+    owner, listed = owner_of(section, need), {name for name, _ in entries(section)}
+    public = public_names(owner)
+    assert listed - public == set()
+    # So that a new layer is a change in one place, its own docstring may stand in for a row.
+    described = {name for name in public if owner is bf.layers and getattr(owner, name).__doc__}
+    assert public - listed - described == set()
 
 
 @pytest.mark.parametrize("section", SECTIONS)

@@ -17,7 +17,7 @@ from briskfit.nn.layers.convolution import (
     Conv3D,
     Conv3DTranspose,
 )
-from briskfit.nn.layers.core import Dense, Flatten, Input, InputLayer, Lambda, Rescaling, Reshape
+from briskfit.nn.layers.core import Dense, Input, InputLayer, Lambda, Rescaling
 from briskfit.nn.layers.depthwise import (
     DepthwiseConv1D,
     DepthwiseConv2D,
@@ -33,12 +33,13 @@ from briskfit.nn.layers.merging import (
     Maximum,
     Minimum,
     Multiply,
-    Residual,
     Subtract,
     add,
     average,
     concatenate,
     dot,
+    maximum,
+    minimum,
     multiply,
     subtract,
 )
@@ -58,11 +59,11 @@ from briskfit.nn.layers.pooling import (
     MaxPooling2D,
     MaxPooling3D,
 )
+from briskfit.nn.layers.reshaping import Flatten, Permute, RepeatVector, Reshape
 from briskfit.nn.layers.resizing import (
     Cropping1D,
     Cropping2D,
     Cropping3D,
-    Permute,
     UpSampling1D,
     UpSampling2D,
     UpSampling3D,
@@ -70,7 +71,7 @@ from briskfit.nn.layers.resizing import (
     ZeroPadding2D,
     ZeroPadding3D,
 )
-from briskfit.nn.layers.wrappers import Bidirectional, RepeatVector, TimeDistributed
+from briskfit.nn.layers.wrappers import Bidirectional, Residual, TimeDistributed
 
 # Keras's other spellings.
 MaxPool1D = MaxPooling1D
@@ -191,6 +192,8 @@ __all__ = [
     "average",
     "concatenate",
     "dot",
+    "maximum",
+    "minimum",
     "multiply",
     "subtract",
 ]

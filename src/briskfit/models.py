@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from briskfit.errors import ArgumentError
 from briskfit.files import FilePath
 from briskfit.nn import saved
 from briskfit.nn.models.model import Model
@@ -25,10 +26,15 @@ def load_model(
     """The model that was saved. No code is run but briskfit's and `custom_objects`.
 
     `custom_objects` has your own classes and functions by name. Without `compile`, the loss and
-    the optimizer are left out. A model that `briskfit train` made from a table comes with its
-    preprocessing, as a `TableModel`.
+    the optimizer are left out. A file does not say where it was trained: `device` chooses anew.
+    A model that `briskfit train` made from a table comes with its preprocessing, as a `TableModel`.
     """
-    model = saved.load(filepath, custom_objects, compile, safe_mode, device=device, threads=threads)
+    if not safe_mode:
+        raise ArgumentError(
+            "A model file holds no code, so there is no unsafe mode. Leave out safe_mode, "
+            "and pass your own functions in custom_objects."
+        )
+    model = saved.load(filepath, custom_objects, compile, device=device, threads=threads)
     if PREPROCESSING not in model.extras:
         return model
     # Only these models should pay for importing the table code.

@@ -198,3 +198,9 @@ def test_a_weight_cannot_be_copied_out_of_the_gradient():
     layer.build((None, 2))
     with pytest.raises(TraceError, match="cannot become a NumPy array"):
         layers.Lambda(lambda x: x @ np.asarray(layer.kernel))(normal(3, 2))
+
+
+@pytest.mark.parametrize("name", ["add", "subtract", "multiply", "maximum", "minimum"])
+def test_merging_functions(name):
+    pair = normal(3, 4), normal(3, 4, seed=1)
+    np.testing.assert_allclose(getattr(layers, name)(pair), getattr(np, name)(*pair), atol=1e-6)

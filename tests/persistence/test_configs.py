@@ -69,6 +69,13 @@ def test_every_layer_gives_the_same_outputs_in_both_modes(kind, copy_of, tmp_pat
         assert_same_bits([in_numpy(twin, x, training)], [in_numpy(model, x, training)])
 
 
+def test_a_slope_that_was_given_by_its_older_name_can_be_changed_and_saved(tmp_path):
+    model = bf.Sequential([bf.Input((1,)), layers.LeakyReLU(alpha=0.25)])
+    model.layers[-1].negative_slope = 0.5
+    model.save(tmp_path / "model.safetensors")
+    assert bf.load(tmp_path / "model.safetensors").predict(np.array([[-2.0]])) == -1
+
+
 def attributes(value):
     if not hasattr(value, "from_config"):
         return value

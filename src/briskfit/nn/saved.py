@@ -132,21 +132,11 @@ def load(
     filepath: FilePath,
     custom_objects: Mapping[str, Any] | None = None,
     compile: bool = True,
-    safe_mode: bool = True,
     *,
     device: str = "cpu",
     threads: int | None = None,
 ) -> Any:
-    """The model that `model.save` wrote. No code is run but briskfit's and `custom_objects`.
-
-    `custom_objects` has your own classes and functions by name. Without `compile`, the loss and
-    the optimizer are left out. A file does not say where it was trained: `device` chooses anew.
-    """
-    if not safe_mode:
-        raise ArgumentError(
-            "A model file holds no code, so there is no unsafe mode. Leave out safe_mode, "
-            "and pass your own functions in custom_objects."
-        )
+    """The network in a file, without the preprocessing that `bf.load` adds for a table's model."""
     get_backend(device)
     limit = None if threads is None else whole("threads", threads)
     decoder, document = Decoder(custom_objects), model_file.read(filepath)

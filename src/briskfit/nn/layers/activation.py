@@ -9,8 +9,9 @@ import numpy as np
 
 from briskfit.errors import ShapeError
 from briskfit.graph.tracer import Array
-from briskfit.nn import activations, constraints, initializers, regularizers
+from briskfit.nn import activations
 from briskfit.nn.arguments import real, whole
+from briskfit.nn.configurable import Config
 from briskfit.nn.layers.base import Layer
 from briskfit.nn.tracing.forward import apply
 
@@ -59,6 +60,11 @@ class LeakyReLU(ReLU):
     ) -> None:
         super().__init__(negative_slope=negative_slope if alpha is None else alpha, **options)
 
+    def _config(self) -> Config:
+        # Under one name only, or a file's `alpha` would overrule a slope that was set later.
+        config = super()._config() | {"negative_slope": self.negative_slope}
+        return {key: value for key, value in config.items() if key != "alpha"}
+
 
 class PReLU(Layer):
     """x above 0, and alpha · x below, with a learnt alpha for each element of a row.
@@ -75,22 +81,14 @@ class PReLU(Layer):
         **options: Any,
     ) -> None:
         super().__init__(**options)
-        self.alpha_initializer = initializers.get(alpha_initializer)
-        self.alpha_regularizer = regularizers.get(alpha_regularizer)
-        self.alpha_constraint = constraints.get(alpha_constraint)
+        self._keep_recipe("alpha", alpha_initializer, alpha_regularizer, alpha_constraint)
         axes = [] if shared_axes is None else np.ravel(shared_axes).tolist()
         self.shared_axes = [whole("Each of shared_axes", axis) for axis in axes]
 
     def build(self, input_shape: Any) -> None:
         self._one_array(input_shape, 1 + max(self.shared_axes, default=0))
         sizes = [1 if axis in self.shared_axes else n for axis, n in enumerate(input_shape)]
-        self.alpha = self.add_weight(
-            sizes[1:],
-            self.alpha_initializer,
-            regularizer=self.alpha_regularizer,
-            constraint=self.alpha_constraint,
-            name="alpha",
-        )
+        self.alpha = self._add_by_recipe("alpha", sizes[1:])
 
     def call(self, inputs: Array) -> Array:
         return np.maximum(inputs, 0) + self.alpha * np.minimum(inputs, 0)

@@ -26,6 +26,10 @@ from briskfit.nn.tracing.symbolic import Call, Symbolic, open_shape, stand_in
 from briskfit.nn.weights import holds_tracer
 
 
+def checked_format(data_format: str | None) -> str | None:
+    return one_of("data_format", data_format, "channels_last", "channels_first", None)
+
+
 class Layer(Holder):
     """Subclass it: make weights in `build` with `add_weight`, and write `call` in NumPy.
 
@@ -133,6 +137,8 @@ class Layer(Holder):
         """
         return eager.backward(self, x, output_gradient, training)
 
+    # Models override these two.
+
     def _call_on_arrays(self, inputs: Any, arguments: Any, options: Any) -> Any:
         return eager.call(self, inputs, arguments, options)
 
@@ -140,6 +146,7 @@ class Layer(Holder):
         self.build(input_shape)
 
     def _trace(self, forward: Pass, inputs: Any, arguments: Any, options: dict[str, Any]) -> Any:
+        """Apply the layer within a traced pass, building it first if need be."""
         forward.layer_calls += 1
         remedy = "Use fewer layers, or ops.scan for a loop."
         limits.check_count("uses of layers", forward.layer_calls, limits.LAYER_CALLS, remedy)
@@ -176,6 +183,8 @@ class Layer(Holder):
         return nodes
 
     def _connect(self, inputs: Any, arguments: Any, options: Any) -> Any:
+        """Record a call on symbolic values, from which a functional model is later made."""
+
         def traced(value: Any) -> Any:
             return stand_in(value.shape, value.dtype) if isinstance(value, Symbolic) else value
 
@@ -209,7 +218,7 @@ class Layer(Holder):
 
     @data_format.setter
     def data_format(self, value: str | None) -> None:
-        self._data_format = one_of("data_format", value, "channels_last", "channels_first", None)
+        self._data_format = checked_format(value)
 
     @property
     def channel_axis(self) -> int:

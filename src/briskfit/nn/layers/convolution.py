@@ -9,18 +9,17 @@ from briskfit.errors import ArgumentError, ShapeError
 from briskfit.graph.convolution import checked_output_padding
 from briskfit.graph.tracer import Array
 from briskfit.graph.windows import checked_padding, per_axis
-from briskfit.nn import constraints, initializers, regularizers
 from briskfit.nn.arguments import whole
 from briskfit.nn.layers.activation import Activation
 from briskfit.nn.layers.spatial import Spatial
 from briskfit.nn.tracing.symbolic import open_shape
-from briskfit.nn.weights import Weight
 
 
 class Convolution(Spatial, Activation):
     """activation(steepness · (convolution + bias)). Subclasses make the kernels and apply them.
 
     Each keyword `<weight>_initializer`, `_regularizer` and `_constraint` is kept under its name.
+    Subclasses spell out their signatures, as Keras puts each one's arguments in another order.
     """
 
     #: The names that the kernels have in those keywords.
@@ -38,15 +37,17 @@ class Convolution(Spatial, Activation):
         use_bias: bool,
         **options: Any,
     ) -> None:
-        recipes = {}
-        for name in (*self._kernels, "bias"):
-            first, penalty = f"{name}_initializer", f"{name}_regularizer"
-            default = "zeros" if name == "bias" else "glorot_uniform"
-            recipes[first] = initializers.get(options.pop(first, default))
-            recipes[penalty] = regularizers.get(options.pop(penalty, None))
-            recipes[f"{name}_constraint"] = constraints.get(options.pop(f"{name}_constraint", None))
+        recipes = {
+            role: (
+                options.pop(f"{role}_initializer", "zeros" if role == "bias" else "glorot_uniform"),
+                options.pop(f"{role}_regularizer", None),
+                options.pop(f"{role}_constraint", None),
+            )
+            for role in (*self._kernels, "bias")
+        }
         super().__init__(data_format, activation=activation, **options)
-        vars(self).update(recipes)
+        for role, recipe in recipes.items():
+            self._keep_recipe(role, *recipe)
         self.use_bias = bool(use_bias)
         with self._naming_errors():
             self.kernel_size = per_axis(kernel_size, self.rank, "kernel_size")
@@ -54,18 +55,16 @@ class Convolution(Spatial, Activation):
             self.dilation_rate = per_axis(dilation_rate, self.rank, "dilation_rate")
             self.padding = checked_padding(padding, self._may_be_causal and self.rank == 1)
 
-    def _add(self, name: str, *shape: int) -> Weight:
-        """Make a weight with the initializer, regularizer and constraint that were given for it."""
-        first, penalty = getattr(self, f"{name}_initializer"), getattr(self, f"{name}_regularizer")
-        label = name if name in ("kernel", "bias") else f"{name}_kernel"
-        constraint = getattr(self, f"{name}_constraint")
-        return self.add_weight(shape, first, regularizer=penalty, constraint=constraint, name=label)
+    def _count(self, name: str, value: Any) -> int:
+        with self._naming_errors():
+            return whole(name, value)
 
     def _build_kernels(self, channels: int) -> int:
         """Make the kernels for inputs with that many channels, and say how many come out."""
         raise NotImplementedError
 
     def _convolve(self, inputs: Array, **geometry: Any) -> Array:
+        """The sums before the bias. `geometry` has the keywords that `ops.conv` takes."""
         raise NotImplementedError
 
     def build(self, input_shape: Any) -> None:
@@ -76,7 +75,7 @@ class Convolution(Spatial, Activation):
                 f"shape {input_shape}. Give that axis a size in Input, or check data_format."
             )
         self._channels, filters = channels, self._build_kernels(channels)
-        self.bias = self._add("bias", filters) if self.use_bias else None
+        self.bias = self._add_by_recipe("bias", (filters,)) if self.use_bias else None
 
     def call(self, inputs: Array) -> Array:
         """Map (batch, *space, channels) to (batch, *new space, filters)."""
@@ -121,10 +120,11 @@ class Conv(Convolution):
     ) -> None:
         geometry = (kernel_size, strides, padding, data_format, dilation_rate)
         super().__init__(*geometry, activation, use_bias, **options)
-        with self._naming_errors():
-            self.filters, self.groups = whole("filters", filters), whole("groups", groups)
-            if self.filters % self.groups:
-                raise ArgumentError(f"groups must divide filters={filters}, got {groups}.")
+        self.filters, self.groups = self._count("filters", filters), self._count("groups", groups)
+        if self.filters % self.groups:
+            raise ArgumentError(
+                f"In {self.name}: groups must divide filters={filters}, got {groups}."
+            )
 
     def _build_kernels(self, channels: int) -> int:
         if channels % self.groups:
@@ -132,7 +132,8 @@ class Conv(Convolution):
                 f"{self.name} cannot split {channels} channels into groups={self.groups}. "
                 "Choose a divisor of the channels."
             )
-        self.kernel = self._add("kernel", *self.kernel_size, channels // self.groups, self.filters)
+        shape = (*self.kernel_size, channels // self.groups, self.filters)
+        self.kernel = self._add_by_recipe("kernel", shape)
         return self.filters
 
     def _convolve(self, inputs: Array, **geometry: Any) -> Array:
@@ -163,12 +164,12 @@ class ConvTranspose(Convolution):
     ) -> None:
         geometry = (kernel_size, strides, padding, data_format, dilation_rate)
         super().__init__(*geometry, activation, use_bias, **options)
+        self.filters = self._count("filters", filters)
         with self._naming_errors():
-            self.filters = whole("filters", filters)
             self.output_padding = checked_output_padding(output_padding, self.strides)
 
     def _build_kernels(self, channels: int) -> int:
-        self.kernel = self._add("kernel", *self.kernel_size, self.filters, channels)
+        self.kernel = self._add_by_recipe("kernel", (*self.kernel_size, self.filters, channels))
         return self.filters
 
     def _convolve(self, inputs: Array, **geometry: Any) -> Array:

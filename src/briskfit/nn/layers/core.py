@@ -1,9 +1,8 @@
-"""Inputs, the dense layer, and layers that only rearrange or rescale."""
+"""Inputs, the dense layer, and layers that apply a fixed function."""
 
 from __future__ import annotations
 
 import inspect
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,8 +10,7 @@ import numpy as np
 
 from briskfit.errors import ArgumentError, ArgumentTypeError, ShapeError
 from briskfit.graph.tracer import Array
-from briskfit.nn import constraints, initializers, regularizers
-from briskfit.nn.arguments import one_of, real_type, whole
+from briskfit.nn.arguments import real_type, whole
 from briskfit.nn.layers.activation import Activation
 from briskfit.nn.layers.base import Layer
 from briskfit.nn.tracing.forward import apply
@@ -75,31 +73,13 @@ class Dense(Activation):
     ) -> None:
         super().__init__(activation, **options)
         self.units, self.use_bias = whole("units", units), bool(use_bias)
-        self.kernel_initializer = initializers.get(kernel_initializer)
-        self.bias_initializer = initializers.get(bias_initializer)
-        self.kernel_regularizer = regularizers.get(kernel_regularizer)
-        self.bias_regularizer = regularizers.get(bias_regularizer)
-        self.kernel_constraint = constraints.get(kernel_constraint)
-        self.bias_constraint = constraints.get(bias_constraint)
+        self._keep_recipe("kernel", kernel_initializer, kernel_regularizer, kernel_constraint)
+        self._keep_recipe("bias", bias_initializer, bias_regularizer, bias_constraint)
 
     def build(self, input_shape: Any) -> None:
         self._one_array(input_shape, 2)
-        self.kernel = self.add_weight(
-            (input_shape[-1], self.units),
-            self.kernel_initializer,
-            regularizer=self.kernel_regularizer,
-            constraint=self.kernel_constraint,
-            name="kernel",
-        )
-        self.bias = None
-        if self.use_bias:
-            self.bias = self.add_weight(
-                (self.units,),
-                self.bias_initializer,
-                regularizer=self.bias_regularizer,
-                constraint=self.bias_constraint,
-                name="bias",
-            )
+        self.kernel = self._add_by_recipe("kernel", (input_shape[-1], self.units))
+        self.bias = self._add_by_recipe("bias", (self.units,)) if self.use_bias else None
 
     def call(self, inputs: Array) -> Array:
         """Map (..., features) to (..., units)."""
@@ -110,53 +90,6 @@ class Dense(Activation):
             )
         sums = inputs @ self.kernel
         return super().call(sums if self.bias is None else sums + self.bias)
-
-
-class Flatten(Layer):
-    """Merge all axes but the batch. Channels end up innermost, whichever the layout."""
-
-    autocast = False
-
-    def __init__(self, data_format: str | None = None, **options: Any) -> None:
-        super().__init__(**options)
-        self.data_format = data_format
-
-    def call(self, inputs: Array) -> Array:
-        self._one_array(inputs, 1)
-        if self.data_format == "channels_first" and inputs.ndim > 2:
-            inputs = np.moveaxis(inputs, 1, -1)
-        return inputs.reshape(inputs.shape[0], math.prod(inputs.shape[1:]))
-
-
-def checked_format(data_format: str | None) -> str | None:
-    return one_of("data_format", data_format, "channels_last", "channels_first", None)
-
-
-class Reshape(Layer):
-    """Give each row a new shape, in which one size may be -1."""
-
-    autocast = False
-
-    def __init__(self, target_shape: Sequence[int], **options: Any) -> None:
-        super().__init__(**options)
-        if not isinstance(target_shape, tuple | list) or list(target_shape).count(-1) > 1:
-            raise ArgumentError(
-                f"target_shape must be a tuple with at most one -1, got {target_shape!r}."
-            )
-        self.target_shape = tuple(
-            size if size == -1 else whole("Each size in target_shape", size)
-            for size in target_shape
-        )
-
-    def call(self, inputs: Array) -> Array:
-        self._one_array(inputs, 1)
-        try:
-            return inputs.reshape((inputs.shape[0], *self.target_shape))
-        except ValueError:
-            raise ShapeError(
-                f"{self.name} cannot reshape rows of shape {open_shape(inputs)[1:]} "
-                f"to {self.target_shape}: they must hold as many numbers."
-            ) from None
 
 
 class Rescaling(Layer):

@@ -6,7 +6,6 @@ from typing import Any
 
 from briskfit import ops
 from briskfit.graph.tracer import Array
-from briskfit.nn.arguments import whole
 from briskfit.nn.layers.convolution import Convolution
 
 
@@ -32,11 +31,11 @@ class DepthwiseConv(Convolution):
     ) -> None:
         geometry = (kernel_size, strides, padding, data_format, dilation_rate)
         super().__init__(*geometry, activation, use_bias, **options)
-        with self._naming_errors():
-            self.depth_multiplier = whole("depth_multiplier", depth_multiplier)
+        self.depth_multiplier = self._count("depth_multiplier", depth_multiplier)
 
     def _build_kernels(self, channels: int) -> int:
-        self.kernel = self._add("depthwise", *self.kernel_size, channels, self.depth_multiplier)
+        shape = (*self.kernel_size, channels, self.depth_multiplier)
+        self.kernel = self._add_by_recipe("depthwise", shape, "depthwise_kernel")
         return channels * self.depth_multiplier
 
     def _convolve(self, inputs: Array, **geometry: Any) -> Array:
@@ -67,14 +66,14 @@ class SeparableConv(Convolution):
     ) -> None:
         geometry = (kernel_size, strides, padding, data_format, dilation_rate)
         super().__init__(*geometry, activation, use_bias, **options)
-        with self._naming_errors():
-            self.filters = whole("filters", filters)
-            self.depth_multiplier = whole("depth_multiplier", depth_multiplier)
+        self.filters = self._count("filters", filters)
+        self.depth_multiplier = self._count("depth_multiplier", depth_multiplier)
 
     def _build_kernels(self, channels: int) -> int:
-        multiplier, point = self.depth_multiplier, (1,) * self.rank
-        self.depthwise_kernel = self._add("depthwise", *self.kernel_size, channels, multiplier)
-        self.pointwise_kernel = self._add("pointwise", *point, channels * multiplier, self.filters)
+        first = (*self.kernel_size, channels, self.depth_multiplier)
+        second = (*[1] * self.rank, channels * self.depth_multiplier, self.filters)
+        self.depthwise_kernel = self._add_by_recipe("depthwise", first, "depthwise_kernel")
+        self.pointwise_kernel = self._add_by_recipe("pointwise", second, "pointwise_kernel")
         return self.filters
 
     def _convolve(self, inputs: Array, **geometry: Any) -> Array:

@@ -9,7 +9,6 @@ import numpy as np
 from briskfit.graph import primitives
 from briskfit.graph.nodes import INT32
 from briskfit.graph.tracer import Array, node_of, trace
-from briskfit.nn import constraints, initializers, regularizers
 from briskfit.nn.arguments import real, whole
 from briskfit.nn.layers.base import Layer
 from briskfit.nn.tracing import masks
@@ -24,6 +23,7 @@ class Embedding(Layer):
     """
 
     autocast = False
+    #: Tells a model to check the data's tokens against the `Lookup` that `call` records.
     _looks_up = True
 
     def __init__(
@@ -45,26 +45,22 @@ class Embedding(Layer):
         self.input_dim = whole("input_dim", input_dim)
         self.output_dim = whole("output_dim", output_dim)
         self.mask_zero = bool(mask_zero)
-        self.embeddings_initializer = initializers.get(embeddings_initializer)
-        self.embeddings_regularizer = regularizers.get(embeddings_regularizer)
-        self.embeddings_constraint = constraints.get(embeddings_constraint)
+        self._keep_recipe(
+            "embeddings", embeddings_initializer, embeddings_regularizer, embeddings_constraint
+        )
         if weights is not None:
             self.build(None)
             self.set_weights(weights if np.ndim(weights) == 3 else [weights])
 
     def build(self, input_shape: Any = None) -> None:
         if not self.built:
-            self.embeddings = self.add_weight(
-                (self.input_dim, self.output_dim),
-                self.embeddings_initializer,
-                regularizer=self.embeddings_regularizer,
-                constraint=self.embeddings_constraint,
-                name="embeddings",
-            )
+            self.embeddings = self._add_by_recipe("embeddings", (self.input_dim, self.output_dim))
 
     def call(self, inputs: Array) -> Array:
+        """Map (batch, ...) tokens to (batch, ..., output_dim)."""
         self._one_array(inputs)
         if (forward := active.get()) is not None:
+            # Compiled code reads zeros beyond the table, so the data's tokens are checked first.
             forward.lookups += (Lookup(inputs.node, self.input_dim, self.name),)
         tokens = trace(node_of(inputs, INT32))
         if self.mask_zero:

@@ -14,12 +14,13 @@ from briskfit.backends.protocol import Values
 from briskfit.errors import ArgumentError, ShapeError, StateError
 from briskfit.graph import trees
 from briskfit.graph.nodes import DType
-from briskfit.nn import constraints, regularizers
+from briskfit.nn import constraints, initializers, regularizers
 from briskfit.nn.arguments import float_width, reject, snake_case, whole
 from briskfit.nn.configurable import Configurable
 from briskfit.nn.revisions import Revised
 from briskfit.nn.weights import Weight
 
+#: For each stem, such as "dense", the number that its next default name will end in.
 _names_given: collections.Counter[str] = collections.Counter()
 
 
@@ -45,7 +46,9 @@ class Holder(Revised, Configurable):
         #: `None` until this layer, or a model that holds it, asks for a float width.
         self._float_width: DType | None = None if dtype is None else float_width(dtype)
         self._parameters: list[Weight] = []
+        #: Weights that are never trained, such as a moving mean.
         self._statistics: list[Weight] = []
+        #: Weights that were given a `dtype`, and so keep it.
         self._own_width: set[Weight] = set()
 
     def __repr__(self) -> str:
@@ -78,6 +81,22 @@ class Holder(Revised, Configurable):
             self._own_width.add(weight)
         self._revise()
         return weight
+
+    def _keep_recipe(self, role: str, initializer: Any, regularizer: Any, constraint: Any) -> None:
+        """Keep how a weight is to be made, under Keras's names, such as `kernel_initializer`."""
+        setattr(self, f"{role}_initializer", initializers.get(initializer))
+        setattr(self, f"{role}_regularizer", regularizers.get(regularizer))
+        setattr(self, f"{role}_constraint", constraints.get(constraint))
+
+    def _add_by_recipe(self, role: str, shape: Sequence[int], name: str | None = None) -> Weight:
+        """Make the weight that `_keep_recipe` described. By default its role is its name."""
+        return self.add_weight(
+            shape,
+            getattr(self, f"{role}_initializer"),
+            regularizer=getattr(self, f"{role}_regularizer"),
+            constraint=getattr(self, f"{role}_constraint"),
+            name=name or role,
+        )
 
     def _parts(self) -> list[Any]:
         """The layers that this one holds directly."""

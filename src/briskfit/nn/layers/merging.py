@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import string
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -122,6 +122,9 @@ class Dot(Merge):
         return array / np.sqrt(np.maximum(np.sum(np.square(array), -1, keepdims=True), 1e-14))
 
 
+# Keras's functions, each of which makes a layer and calls it.
+
+
 def add(inputs: Sequence[Any], **options: Any) -> Any:
     return Add(**options)(inputs)
 
@@ -142,24 +145,13 @@ def average(inputs: Sequence[Any], **options: Any) -> Any:
     return Average(**options)(inputs)
 
 
+def maximum(inputs: Sequence[Any], **options: Any) -> Any:
+    return Maximum(**options)(inputs)
+
+
+def minimum(inputs: Sequence[Any], **options: Any) -> Any:
+    return Minimum(**options)(inputs)
+
+
 def concatenate(inputs: Sequence[Any], axis: int | None = None, **options: Any) -> Any:
     return Concatenate(axis, **options)(inputs)
-
-
-class Residual(Layer):
-    """The inputs plus what `layers`, applied in turn, make of them."""
-
-    def __init__(self, layers: Iterable[Layer], **options: Any) -> None:
-        super().__init__(**options)
-        self.layers = [layers] if isinstance(layers, Layer) else list(layers)
-        if not self.layers or not all(isinstance(layer, Layer) for layer in self.layers):
-            raise ArgumentTypeError(f"Residual takes a list of layers, got {layers!r:.80}.")
-
-    def call(self, inputs: Array) -> Array:
-        outputs = functools.reduce(lambda value, layer: layer(value), self.layers, inputs)
-        if outputs.shape != inputs.shape:
-            raise ShapeError(
-                f"The layers in {self.name} must keep the shape {open_shape(inputs)}, but give "
-                f"{open_shape(outputs)}. To change it, add a projection of the inputs with Add."
-            )
-        return inputs + outputs

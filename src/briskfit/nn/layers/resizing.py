@@ -1,8 +1,7 @@
-"""Layers that pad, crop, enlarge or reorder axes, and have no weights."""
+"""Layers that pad, crop or enlarge the spatial axes, and have no weights."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,6 @@ from briskfit.graph.numpy_api.shapes import cut
 from briskfit.graph.tracer import Array
 from briskfit.graph.windows import per_axis
 from briskfit.nn.arguments import one_of
-from briskfit.nn.layers.base import Layer
 from briskfit.nn.layers.spatial import Spatial
 from briskfit.nn.tracing.symbolic import open_shape
 
@@ -160,28 +158,3 @@ class Cropping2D(Cropping):
 
 class Cropping3D(Cropping):
     rank = 3
-
-
-class Permute(Layer):
-    """Reorder the axes after the batch, which count from 1: (2, 1) swaps two."""
-
-    autocast = False
-
-    def __init__(self, dims: Sequence[int], **options: Any) -> None:
-        super().__init__(**options)
-        given = list(dims) if np.iterable(dims) else []
-        if not given or set(given) != set(range(1, len(given) + 1)):
-            raise ArgumentError(
-                f"dims of {self.name} must list each axis from 1 on once, such as (2, 1); "
-                f"got {dims!r}."
-            )
-        self.dims = tuple(map(int, given))
-
-    def call(self, inputs: Array) -> Array:
-        self._one_array(inputs)
-        if inputs.ndim != len(self.dims) + 1:
-            raise ShapeError(
-                f"{self.name} has dims={self.dims}, so it needs {len(self.dims)} axes after the "
-                f"batch; got shape {open_shape(inputs)}."
-            )
-        return np.transpose(inputs, (0, *self.dims))

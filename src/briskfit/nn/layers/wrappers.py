@@ -1,9 +1,10 @@
-"""Layers that spread another layer, or a vector, over time."""
+"""Layers that run other layers: each way in time, at each step, or beside a shortcut."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from briskfit.errors import ArgumentError, ArgumentTypeError, ShapeError
 from briskfit.graph import trees
 from briskfit.graph.tracer import Array
-from briskfit.nn.arguments import one_of, whole
+from briskfit.nn.arguments import one_of
 from briskfit.nn.layers.base import Layer
 from briskfit.nn.layers.holder import Holder
 from briskfit.nn.layers.recurrent import Recurrent
@@ -76,6 +77,7 @@ class Bidirectional(Layer):
 
 
 def _unbuilt_copy(layer: Recurrent, side: str, go_backwards: bool) -> Recurrent:
+    """A layer with the same settings, a name of its own, and no weights yet."""
     twin = copy.copy(layer)
     Holder.__init__(twin, f"{side}_{layer.name}", layer.trainable, layer._float_width)
     twin.go_backwards = go_backwards
@@ -100,15 +102,20 @@ class TimeDistributed(Layer):
         return trees.map_leaves(lambda y: y.reshape(rows, steps, *y.shape[1:]), outputs)
 
 
-class RepeatVector(Layer):
-    """Repeat (batch, features) `n` times, as (batch, n, features)."""
+class Residual(Layer):
+    """The inputs plus what `layers`, applied in turn, make of them."""
 
-    def __init__(self, n: int, **options: Any) -> None:
+    def __init__(self, layers: Iterable[Layer], **options: Any) -> None:
         super().__init__(**options)
-        self.n = whole("n", n)
+        self.layers = [layers] if isinstance(layers, Layer) else list(layers)
+        if not self.layers or not all(isinstance(layer, Layer) for layer in self.layers):
+            raise ArgumentTypeError(f"Residual takes a list of layers, got {layers!r:.80}.")
 
     def call(self, inputs: Array) -> Array:
-        self._one_array(inputs)
-        if inputs.ndim != 2:
-            raise ShapeError(f"{self.name} needs (batch, features), got {open_shape(inputs)}.")
-        return np.broadcast_to(inputs[:, None], (inputs.shape[0], self.n, inputs.shape[1]))
+        outputs = functools.reduce(lambda value, layer: layer(value), self.layers, inputs)
+        if outputs.shape != inputs.shape:
+            raise ShapeError(
+                f"The layers in {self.name} must keep the shape {open_shape(inputs)}, but give "
+                f"{open_shape(outputs)}. To change it, add a projection of the inputs with Add."
+            )
+        return inputs + outputs

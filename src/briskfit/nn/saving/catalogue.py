@@ -18,9 +18,20 @@ from briskfit.nn.configurable import Configurable
 from briskfit.nn.metrics.means import AnyAccuracy
 from briskfit.nn.tracing.symbolic import Operation
 
-#: Public modules whose classes may be named, and those whose functions may be too.
-_CLASSES: tuple[str, ...] = ("models", "layers", "metrics", "optimizers", "optimizers.schedules")
-_CLASSES += ("losses", "initializers", "regularizers", "constraints", "fann")
+#: The public modules whose exported classes may be named. A new class needs no entry here.
+_CLASSES = (
+    "models",
+    "layers",
+    "metrics",
+    "optimizers",
+    "optimizers.schedules",
+    "losses",
+    "initializers",
+    "regularizers",
+    "constraints",
+    "fann",
+)
+#: Those whose functions may be named too, but for the helpers.
 _FUNCTIONS = ("activations", "losses", "ops")
 _HELPERS = ("get", "serialize")
 _NUMBERS = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64"
@@ -39,9 +50,8 @@ def entries() -> dict[str, Any]:
         for name in module.__all__:
             value = getattr(module, name)
             is_class = isinstance(value, type) and issubclass(value, Configurable)
-            if is_class or (
-                path in _FUNCTIONS and inspect.isfunction(value) and name not in _HELPERS
-            ):
+            is_function = path in _FUNCTIONS and inspect.isfunction(value)
+            if is_class or (is_function and name not in _HELPERS):
                 table[f"briskfit.{path}.{name}"] = value
     for name in [*UFUNCS, *FUNCTIONS, *_NUMBERS.split()]:
         family, _, last = name.rpartition(".")

@@ -10,8 +10,8 @@ from briskfit.errors import ArgumentError, ArgumentTypeError
 from briskfit.graph import trees
 from briskfit.nn.arguments import float_width, whole
 from briskfit.nn.configurable import Config, Configurable
-from briskfit.nn.layers.base import Layer
-from briskfit.nn.layers.core import InputLayer, checked_format
+from briskfit.nn.layers.base import Layer, checked_format
+from briskfit.nn.layers.core import InputLayer
 from briskfit.nn.layers.holder import reserve_name
 from briskfit.nn.models.network import Network
 from briskfit.nn.saving import catalogue
