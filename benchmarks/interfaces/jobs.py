@@ -80,7 +80,7 @@ class Job:
 
 
 def as_rows(x: Any) -> Values:
-    return np.ascontiguousarray(x, np.float32)
+    return np.ascontiguousarray(x.to_numpy() if hasattr(x, "to_numpy") else x, np.float32)
 
 
 class Watch:

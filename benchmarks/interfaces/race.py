@@ -31,10 +31,10 @@ def _predictors(library: str, job: Job, data: Data) -> Iterator[tuple[str, Call]
         predict = module.Runner(job.workload, variant, rows, data.y).predictor(rows)
 
         def converting(predict: Call = predict) -> object:
-            rows[:] = np.asarray(data.x)  # The peer reads this array's own memory.
+            rows[:] = data.x.to_numpy()  # The peer reads this array's own memory.
             return predict()
 
-        yield variant, predict if job.form == "float32" else converting
+        yield variant, converting if job.form == "frame" else predict
 
 
 def _rivals(library: str, job: Job, data: Data) -> Iterator[tuple[str, Call]]:

@@ -14,7 +14,7 @@ import pytest
 import briskfit as bf
 from briskfit import layers, optimizers
 from briskfit.graph.nodes import Op, walk
-from briskfit.nn.programs import plans
+from briskfit.nn.programs import loops
 from nn.support import (
     SPARSE,
     assert_all_close,
@@ -134,7 +134,7 @@ def test_results_do_not_depend_on_how_an_epoch_is_sliced(monkeypatch):
         return model.fit(*labelled(3000), epochs=2, verbose=0).history, model.get_weights()
 
     history, weights = trained()
-    monkeypatch.setattr(plans, "_SLICE_VALUES", 7)
+    monkeypatch.setattr(loops, "_SLICE_VALUES", 7)
     sliced_history, sliced_weights = trained()
     assert sliced_history == history
     assert_same_bits(sliced_weights, weights)

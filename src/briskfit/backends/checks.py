@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from briskfit.backends.protocol import Values
+from briskfit.backends.protocol import Steps, Values
 from briskfit.errors import ArgumentError, ArgumentTypeError, ShapeError
 from briskfit.graph.program import Program
 
@@ -31,9 +31,10 @@ def check_inputs(program: Program, inputs: Sequence[Values]) -> dict[str, int]:
     return symbols
 
 
-def step_table(program: Program, steps: Mapping[str, Values]) -> Values:
+def step_table(program: Program, steps: Steps) -> Values:
     """A row for each step, with the values of the stepped symbols."""
-    table = np.array([steps[name] for name in program.stepped], np.int64).T.copy()
-    if table.ndim != 2 or table.min(initial=0) < 0:
+    table = np.array([steps[name] for name in program.stepped], np.int64, order="F").T
+    # `argmin` takes a third of the time of `min` to start.
+    if table.ndim != 2 or (table.size and table.item(table.argmin()) < 0):
         raise ArgumentError("A run needs, for each stepped symbol, an array of integers from 0.")
     return table

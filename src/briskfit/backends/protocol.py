@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from briskfit.graph.program import Program
 
 Values = NDArray[Any]
+#: For each stepped symbol of a program, its value at each step.
+Steps = Mapping[str, Values | Sequence[int]]
 
 
 class DeviceInfo(NamedTuple):
@@ -43,6 +45,12 @@ class Run(NamedTuple):
     diverged: bool
 
 
+class Counter(Protocol):
+    """Anything that counts steps, as an optimizer does."""
+
+    iterations: int
+
+
 class Executable(Protocol):
     """A compiled program, bound to its state. Several threads may call it at once.
 
@@ -55,8 +63,8 @@ class Executable(Protocol):
     def call(self) -> Callable[..., list[Values]]:
         """`call(*inputs)` runs a program with no stepped symbols once, and returns its outputs."""
 
-    def run(self, inputs: Sequence[Values], steps: Mapping[str, Values]) -> Run:
-        """Run a step for each entry in the integer arrays, one for each stepped symbol."""
+    def run(self, inputs: Sequence[Values], steps: Steps, counter: Counter | None = None) -> Run:
+        """Run the steps. `counter` goes up by those that ran, even if Ctrl-C ends the run."""
 
 
 @runtime_checkable
@@ -69,10 +77,31 @@ class Queued(Protocol):
     def run_queued(
         self,
         inputs: Sequence[Values],
-        steps: Mapping[str, Values],
+        steps: Steps,
         progress: Callable[[int], None],
     ) -> Run:
         """`run`. Every so often, `progress` is told how many steps have been handed over."""
+
+
+def run_counted(
+    queue: Queued,
+    inputs: Sequence[Values],
+    steps: Steps,
+    counter: Counter | None,
+    progress: Callable[[int], None],
+) -> Run:
+    """`run_queued`, with `counter` kept as `Executable.run` keeps it."""
+    if counter is None:
+        return queue.run_queued(inputs, steps, progress)
+    first = counter.iterations
+
+    def count(handed_over: int) -> None:
+        progress(handed_over)
+        counter.iterations = first + handed_over
+
+    run = queue.run_queued(inputs, steps, count)
+    counter.iterations = first + len(run.outputs[0])
+    return run
 
 
 class Backend(Protocol):

@@ -12,7 +12,19 @@ from typing import Any
 
 from briskfit.backends.protocol import Values
 
-_held: ContextVar[dict[Hashable, dict[Hashable, Any]] | None] = ContextVar("held", default=None)
+_Copies = dict[Hashable, Any]
+
+
+class _Scope:
+    def __init__(self, arrays: tuple[Values, ...]) -> None:
+        # This keeps their memory alive, so no other array can come to have the same address.
+        self.arrays = arrays
+        #: By each array's identity. It is filled in on first use, which for the CPU is never.
+        self.copies: dict[Hashable, _Copies] = {}
+
+
+#: Outermost first.
+_scopes: ContextVar[tuple[_Scope, ...]] = ContextVar("scopes", default=())
 
 
 def _identity(array: Values) -> Hashable:
@@ -22,18 +34,20 @@ def _identity(array: Values) -> Hashable:
 @contextmanager
 def holding(*arrays: Values) -> Iterator[None]:
     """Promise that the arrays do not change within the scope. It costs the CPU nothing."""
-    # `arrays` keeps their memory alive, so no other array can come to have the same address.
-    own: dict[Hashable, dict[Hashable, Any]] = {_identity(array): {} for array in arrays}
-    token = _held.set(own | (_held.get() or {}))
+    scope = _Scope(arrays)
+    token = _scopes.set((*_scopes.get(), scope))
     try:
         yield
     finally:
-        _held.reset(token)
-        for copies in own.values():
+        _scopes.reset(token)
+        for copies in scope.copies.values():
             copies.clear()
 
 
-def copies_of(array: Values) -> dict[Hashable, Any] | None:
+def copies_of(array: Values) -> _Copies | None:
     """Where back ends may keep their copies of the array, or `None` if it is not held."""
-    held = _held.get()
-    return held.get(_identity(array)) if held else None
+    for scope in _scopes.get():
+        scope.copies = scope.copies or {_identity(each): {} for each in scope.arrays}
+        if (copies := scope.copies.get(_identity(array))) is not None:
+            return copies
+    return None

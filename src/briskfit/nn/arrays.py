@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from briskfit.backends.protocol import Values
 from briskfit.errors import ArgumentTypeError, DataError, ShapeError
-from briskfit.graph.nodes import FLOAT32, FLOAT64
+from briskfit.graph.nodes import FLOAT32, FLOAT64, DType
 
 #: Elements in a chunk of a scan: enough to hide Python's overhead, few enough to stay in cache.
 _CHUNK = 1 << 17
+#: Up to this many elements, a scan takes less time than NumPy takes to start a reduction.
+_FEW = 1 << 12
 
 
 def as_nest(value: Any) -> Any:
@@ -62,7 +64,8 @@ def _converted(value: Any, name: str) -> Values:
 
 
 def _from_frame(frame: Any, name: str) -> Values:
-    array = np.asarray(frame)
+    # `np.asarray` takes twenty times as long to give the same array.
+    array = np.asarray(frame.to_numpy() if hasattr(frame, "to_numpy") else frame)
     if array.dtype.kind in "biuf":
         return array
     columns = [
@@ -98,11 +101,12 @@ def by_columns(frame: Any, columns: list[Any], name: str) -> Any:
     return frame[columns]
 
 
-def chunks(array: Values) -> Iterator[tuple[int, Values]]:
+def chunks(array: Values) -> list[tuple[int, Values]]:
     """Runs of rows, each with the number of its first."""
-    rows = max(1, _CHUNK * len(array) // max(1, array.size))
-    for start in range(0, len(array), rows):
-        yield start, array[start : start + rows]
+    if array.size <= _CHUNK:
+        return [(0, array)]
+    rows = max(1, _CHUNK * len(array) // array.size)
+    return [(start, array[start : start + rows]) for start in range(0, len(array), rows)]
 
 
 def check_values(
@@ -119,9 +123,12 @@ def check_values(
     if not array.size or (not floating and low < -(2.0**64) and high > 2.0**64):
         return
     for start, chunk in chunks(array):
-        # The extremes are NaN if any value is, and finding them needs no temporary array.
-        lowest, highest = np.minimum.reduce(chunk, None), np.maximum.reduce(chunk, None)
-        inside = low <= float(lowest) and float(highest) <= high
+        # The extremes are NaN if any value is. Their positions are the sooner found among few
+        # values, but NumPy copies an array that is not in C order to find them.
+        if chunk.size <= _FEW:
+            inside = low <= chunk.item(chunk.argmin()) and chunk.item(chunk.argmax()) <= high
+        else:
+            inside = low <= float(chunk.min()) and float(chunk.max()) <= high
         if not inside or (whole and floating and (chunk != np.floor(chunk)).any()):
             wide = chunk.astype(FLOAT64)
             good = (wide >= low) & (wide <= high) & ((wide == np.floor(wide)) | (not whole))
@@ -131,12 +138,33 @@ def check_values(
             )
 
 
-def label_rule(classes: int) -> str:
-    return f"labels must be whole numbers from 0 to {classes - 1}, one for each class"
+class Rule(NamedTuple):
+    """What values must be, as the arguments of `check_values`."""
+
+    wanted: str
+    low: float
+    high: float
+    whole: bool = False
+
+
+def number_rule(dtype: DType, whole: bool = False) -> Rule:
+    """Values that are finite in that float width."""
+    limit = float(np.finfo(dtype).max)
+    kind = "whole numbers" if whole else f"finite in float{8 * dtype.itemsize}"
+    return Rule(f"values must be {kind}", -limit, limit, whole)
+
+
+def label_rule(classes: int) -> Rule:
+    wanted = f"labels must be whole numbers from 0 to {classes - 1}, one for each class"
+    return Rule(wanted, 0, classes - 1, whole=True)
+
+
+def check_numbers(array: Values, name: str, dtype: DType) -> None:
+    check_values(array, name, *number_rule(dtype))
 
 
 def check_labels(array: Values, name: str, classes: int) -> None:
-    check_values(array, name, label_rule(classes), 0, classes - 1, whole=True)
+    check_values(array, name, *label_rule(classes))
 
 
 def map_rows(function: Callable[[Values], Values], array: Values, dtype: Any) -> Values:

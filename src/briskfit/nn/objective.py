@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,28 +40,37 @@ class Head(NamedTuple):
 
 
 class Report(NamedTuple):
-    """One entry of the history: a metric's sums, or with no metric, a batch's loss.
-
-    An epoch's loss weighs batches by their rows. Any term of it that is a mean over steps must
-    be weighed by steps instead, so each such term follows the loss, with its number of steps.
-    """
+    """One entry of the history. Its two functions are as a `Metric`'s, but are told the rows."""
 
     name: str
     nodes: list[Node]
-    metric: Metric | None = None
+    #: What to add up over batches, given the values of `nodes` and the rows in each.
+    widen: Callable[[Sequence[Values], Any], Sequence[Values]]
+    #: The entry, given those sums and the rows in all.
+    finish: Callable[[Sequence[Values], int], Any]
 
-    def widen(self, steps: Sequence[Values], rows: Values) -> Sequence[Values]:
-        """What to add up over batches, given the values of `nodes` in each."""
-        if self.metric is not None:
-            return self.metric.widen(steps)
-        terms, counts = steps[1::2], steps[2::2]
-        return [(steps[0] - sum(terms)) * rows, *map(np.multiply, terms, counts), *counts]
 
-    def finish(self, sums: Sequence[Values], rows: int) -> Any:
-        if self.metric is not None:
-            return self.metric.finish(*sums)
+def _metric_report(name: str, nodes: list[Node], metric: Metric) -> Report:
+    return Report(name, nodes, lambda x, _: metric.widen(x), lambda sums, _: metric.finish(*sums))
+
+
+def _loss_report(name: str, loss: Node, stepwise: list[Node]) -> Report:
+    """An epoch's loss weighs batches by their rows, but a term that is a mean over time by steps.
+
+    `stepwise` has each such term, followed by its number of steps.
+    """
+    if not stepwise:
+        return Report(name, [loss], lambda x, rows: [x[0] * rows], lambda x, rows: x[0] / rows)
+
+    def widen(values: Sequence[Values], rows: Any) -> Sequence[Values]:
+        terms, counts = values[1::2], values[2::2]
+        return [(values[0] - sum(terms)) * rows, *map(np.multiply, terms, counts), *counts]
+
+    def finish(sums: Sequence[Values], rows: int) -> Any:
         half = len(sums) // 2 + 1
         return sums[0] / rows + sum(map(losses.ratio, sums[1:half], sums[half:]))
+
+    return Report(name, [loss, *stepwise], widen, finish)
 
 
 class Objective:
@@ -181,14 +190,15 @@ def score(
             if head.loss.reduction != "sum" and integers.leaves(*values.node.shape) - {ROW_SYMBOL}:
                 steps = [value.node, node_of(values.size, forward.dtype)]
                 stepwise += [terms[-1].node, steps[1]]
-            parts.append(Report(f"{head.name}_loss", [value.node, *steps]))
+            parts.append(_loss_report(f"{head.name}_loss", value.node, steps))
             probabilities = head.loss.probabilities(y_pred)
             of_rows.append(values.node)
             batchwise |= head.loss.reduction in ("sum", "mean_with_sample_weight")
         for key, (metric, weighted) in head.metrics.items():
             batch = Batch(y_true, y_pred, probabilities, weights if weighted else None)
             sums = forward.apply(metric.sums, batch)
-            measures.append(Report(key, [node_of(each, forward.dtype) for each in sums], metric))
+            nodes = [node_of(each, forward.dtype) for each in sums]
+            measures.append(_metric_report(key, nodes, metric))
         _check_shapes(y_true, y_pred, forward.recordings[known:])
     of_rows += trees.leaves([recording.nodes for recording in forward.recordings])
     terms += map(trace, forward.penalties)
@@ -197,6 +207,6 @@ def score(
     for weight in trainable:
         if weight.regularizer is not None:
             terms.append(np.sum(forward.apply(weight.regularizer, weight.value)))
-    total = Report("loss", [node_of(sum(terms), forward.dtype), *stepwise])
+    total = _loss_report("loss", node_of(sum(terms), forward.dtype), stepwise)
     reports = [total, *(parts if len(heads) > 1 else []), *measures]
     return Scored(reports, batchwise or couples_rows(of_rows))

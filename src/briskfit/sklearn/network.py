@@ -17,13 +17,15 @@ from briskfit.backends.protocol import Values
 from briskfit.graph.tracer import trace
 from briskfit.layers import Dense, Dropout, Input, Layer
 from briskfit.models import Model, Sequential
-from briskfit.nn.data.datasets import Dataset
+from briskfit.nn.data.datasets import Dataset, Part
 from briskfit.nn.objective import Head
 from briskfit.nn.optimizers import SGD, Optimizer
 from briskfit.nn.programs import builders
 from briskfit.nn.programs.feeds import Feed
-from briskfit.nn.programs.plans import Device, Loop, Plan
+from briskfit.nn.programs.loops import Loop
+from briskfit.nn.programs.plans import Device, Plan
 from briskfit.nn.programs.predictions import Prediction
+from briskfit.nn.programs.totals import Totals
 from briskfit.nn.tracing.forward import Pass
 from briskfit.nn.weights import Weight
 from briskfit.sklearn.maths import ACTIVATIONS, PaperAdam, PenalisedLoss
@@ -126,9 +128,10 @@ class Network:
             part, picks = data, order[piece]
             if sparse.issparse(data.x):
                 part, picks = data.take(picks).dense(), np.arange(len(picks), dtype=np.int32)
-            loop = self._loop(part.dataset, batch_size, optimizer)
-            arrays = [*part.dataset.arrays, picks, *(loop.arguments(key) or ())]
-            total += loop.run(arrays, len(picks), batch_size, optimizer)["loss"] * len(picks)
+            rows, totals = Part(part.dataset, picks, batch_size, batch_size), Totals()
+            loop = self._loop(rows.data, batch_size, optimizer)
+            loop.run(rows, loop.arguments(key) or (), optimizer, totals)
+            total += totals.logs()["loss"] * len(picks)
         return total / len(order)
 
     def _loop(self, data: Dataset, batch_size: int, optimizer: Optimizer) -> Loop:

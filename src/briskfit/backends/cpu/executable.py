@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import time
-from collections.abc import Hashable, Mapping, Sequence
+import types
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from briskfit.backends.cpu.frames import Frame, Slot, Striding, stride_name
 from briskfit.backends.cpu.target import Target
 from briskfit.backends.cpu.tensors import Tensor, allocate
 from briskfit.backends.cpu.tuner import Tuner
-from briskfit.backends.protocol import Run, Values
+from briskfit.backends.protocol import Counter, Run, Steps, Values
 from briskfit.errors import ArgumentError
 from briskfit.graph import integers, primitives
 from briskfit.graph.program import Program
@@ -28,6 +29,14 @@ _TRIAL_CYCLES, _PIECE_CYCLES = 1_500_000, 15_000_000
 #: How many forms of input keep their frame and arena between calls.
 _MOST_CALLS = 4
 
+# An enum's members are slow to look up, and these are needed at every run.
+_FIRST, _STEPS, _TABLE, _FAILED = map(int, (Slot.FIRST, Slot.STEPS, Slot.TABLE, Slot.FAILED))
+_MEASURES = slice(int(Slot.SHARED_BYTES), Slot.BARRIERS + 1)
+#: Counts the steps that nobody asked to have counted.
+_NOBODY: Counter = types.SimpleNamespace(iterations=0)
+
+#: A view of this type gives an array's address in a sixth of the time of `array.ctypes.data`.
+_Bytes = ctypes.c_char * 0
 _Measure = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.py_object)
 
@@ -72,53 +81,77 @@ class _Call:
             self.words[code.frame.state + position] = tensor.address
         for name, slot in code.frame.symbols.items():
             self.words[slot] = symbols[name]
-        self.arena = allocate(0)
+        self.words[Slot.THREADS] = 1
+        self._make_room(0)
         self.tuner = Tuner(1)
         self.cycles = 0
+        #: The pool whose addresses the frame holds, and how many threads were asked of it.
+        self._joined: tuple[pool.Pool | None, int] = (None, 0)
 
     def prepare(self, steps: int, table: int = 0) -> None:
         """Make room for the steps, on as many threads as they could use."""
         words = self.words
-        words[Slot.FIRST], words[Slot.STEPS] = 0, steps
-        words[Slot.TABLE], words[Slot.THREADS] = table, 1
+        words[_FIRST], words[_STEPS], words[_TABLE] = 0, steps, table
         self.code.measure(self.address)
-        self.cycles = words[Slot.CYCLES]
-        each = max(_CYCLES_PER_CALL, steps * words[Slot.BARRIERS] * _CYCLES_PER_BARRIER)
-        most = min(self.limit, self.cycles // each)
-        if most > self.tuner.most:
-            # A short run ends before any trial, so it starts on threads that are sure to pay.
-            self.tuner = Tuner(most, max(1, self.cycles // (_SURE * each)))
-        size = words[Slot.SHARED_BYTES] + self.tuner.most * words[Slot.SCRATCH_BYTES]
-        if size > self.arena.size or not words[Slot.ARENA]:
-            self.arena = allocate(size)
-            words[Slot.ARENA] = self.arena.ctypes.data
+        shared, scratch, self.cycles, barriers = words[_MEASURES]
+        if self.cycles > _CYCLES_PER_CALL:
+            each = max(_CYCLES_PER_CALL, steps * barriers * _CYCLES_PER_BARRIER)
+            most = min(self.limit, self.cycles // each)
+            if most > self.tuner.most:
+                # A short run ends before any trial, so it starts on threads that are sure to pay.
+                self.tuner = Tuner(most, max(1, self.cycles // (_SURE * each)))
+        size = shared + self.tuner.most * scratch
+        if size > self.arena.size:
+            self._make_room(size)
 
-    def launch(self, arrays: tuple[Values, ...], cycles: float) -> None:
+    def _make_room(self, size: int) -> None:
+        self.arena = allocate(size)
+        self.words[Slot.ARENA] = self.arena.ctypes.data
+
+    def launch(
+        self, arrays: tuple[Values, ...], cycles: int, counter: Counter = _NOBODY, steps: int = 0
+    ) -> None:
         """Run the steps in the frame, on the tuner's choice of threads if the pool is free."""
-        workers, words, threads = pool.current, self.words, self.tuner.threads
-        shared = threads > 1 and workers.lock.acquire(blocking=False)
+        workers, threads = pool.current, self.tuner.threads
+        shared = threads > 1 and workers.lock.acquire(False)
         try:
-            words[Slot.THREADS] = workers.grow(threads) if shared else 1
-            if shared:
-                words[Slot.POOL : Slot.BARRIER + 1] = workers.addresses
+            if (joined := (workers, threads if shared else 1)) != self._joined:
+                self._join(*joined)
             start = time.perf_counter()
-            self.code.run(self.address, arrays)
-            self.tuner.record(time.perf_counter() - start, cycles)
+            try:
+                self.code.run(self.address, arrays)
+            finally:
+                # Python raises for a signal as the call returns, when the steps have been taken.
+                counter.iterations += steps
+            # A time taken alone would tell the tuner nothing of the threads that it chose.
+            if shared or threads == 1:
+                self.tuner.record(time.perf_counter() - start, cycles)
         finally:
             if shared:
                 workers.lock.release()
 
-    def run_steps(self, arrays: tuple[Values, ...], steps: int) -> int:
+    def _join(self, workers: pool.Pool, threads: int) -> None:
+        self._joined = (workers, threads)
+        self.words[Slot.THREADS] = 1 if threads == 1 else workers.grow(threads)
+        if threads > 1:
+            self.words[Slot.POOL : Slot.BARRIER + 1] = workers.addresses
+
+    def run_steps(self, arrays: tuple[Values, ...], steps: int, counter: Counter) -> int:
         """Run in pieces, between which the threads can change. Returns the step that failed."""
-        words, each = self.words, max(1, self.cycles // max(1, steps))
-        words[Slot.FAILED], done = steps, 0
-        while done < steps == words[Slot.FAILED]:
-            piece = _TRIAL_CYCLES if self.tuner.on_trial else _PIECE_CYCLES
-            stop = min(steps, done + 1 + piece // each) if self.tuner.most > 1 else steps
-            words[Slot.FIRST], words[Slot.STEPS] = done, stop
-            self.launch(arrays, each * (stop - done))
+        words, each = self.words, self.cycles // (steps or 1) or 1
+        words[_FAILED], done, first = steps, 0, counter.iterations
+        while done < steps:
+            stop = steps
+            if self.tuner.most > 1:
+                piece = _TRIAL_CYCLES if self.tuner.on_trial else _PIECE_CYCLES
+                stop = min(steps, done + 1 + piece // each)
+                words[_FIRST], words[_STEPS] = done, stop
+            self.launch(arrays, each * (stop - done), counter, stop - done)
+            if (failed := words[_FAILED]) < steps:
+                counter.iterations = first + failed + 1
+                return failed
             done = stop
-        return words[Slot.FAILED]
+        return steps
 
 
 class Executable:
@@ -164,16 +197,26 @@ class Executable:
         self._calls[key] = call
         return outputs
 
-    def run(self, inputs: Sequence[Values], steps: Mapping[str, Values]) -> Run:
-        inputs = list(map(_readable, inputs))
+    def run(self, inputs: Sequence[Values], steps: Steps, counter: Counter | None = None) -> Run:
+        key: tuple[object, ...] = ("run",)
+        for array in inputs:
+            key += (type(array), array.shape, array.strides, array.dtype)
         table = step_table(self.program, steps)
-        key = ("run", *[(array.shape, array.strides, array.dtype) for array in inputs])
-        call = self._calls.pop(key, None) or self._new_call(inputs)
-        call.prepare(len(table), table.ctypes.data)
-        outputs = [np.empty((len(table), *shape), dtype) for shape, dtype in call.outputs]
-        failed = call.run_steps((*inputs, *self._tables, *outputs), len(table))
+        call, count = self._calls.pop(key, None), len(table)
+        if call is None:
+            if not all(map(_is_readable, inputs)):
+                return self.run(list(map(_readable, inputs)), steps, counter)
+            call = self._new_call(inputs)
+        call.prepare(count, ctypes.addressof(_Bytes.from_buffer(table)))
+        outputs = []
+        for shape, dtype in call.outputs:
+            outputs.append(np.empty((count, *shape), dtype))
+        arrays = (*inputs, *self._tables, *outputs)
+        failed = call.run_steps(arrays, count, _NOBODY if counter is None else counter)
         self._calls[key] = call
-        return Run([output[: failed + 1] for output in outputs], failed < len(table))
+        if failed < count:
+            return Run([output[: failed + 1] for output in outputs], True)
+        return Run(outputs, False)
 
 
 def _is_readable(array: Values) -> bool:

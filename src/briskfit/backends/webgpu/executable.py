@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from briskfit.backends import checks
-from briskfit.backends.protocol import Run, Values
+from briskfit.backends.protocol import Counter, Run, Steps, Values, run_counted
 from briskfit.backends.webgpu import chunks
 from briskfit.backends.webgpu.device import Device
 from briskfit.backends.webgpu.runner import Runner, blank_output
@@ -64,13 +64,13 @@ class Executable:
     def _once(self, inputs: Sequence[Values], symbols: Mapping[str, int]) -> list[Values]:
         return [x[0, ...] for x in self._runner.run(inputs, symbols, _ONCE, _ignore).outputs]
 
-    def run(self, inputs: Sequence[Values], steps: Mapping[str, Values]) -> Run:
-        return self.run_queued(inputs, steps, _ignore)
+    def run(self, inputs: Sequence[Values], steps: Steps, counter: Counter | None = None) -> Run:
+        return run_counted(self, inputs, steps, counter, _ignore)
 
     def run_queued(
         self,
         inputs: Sequence[Values],
-        steps: Mapping[str, Values],
+        steps: Steps,
         progress: Callable[[int], None],
     ) -> Run:
         inputs = list(map(np.asarray, inputs))

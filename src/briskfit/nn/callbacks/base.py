@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from briskfit.errors import ArgumentTypeError
-from briskfit.nn.programs.plans import Logs
+from briskfit.nn.programs.totals import Logs
 
 #: The hooks that need Python between the batches of each stage.
 _BATCH_HOOKS = {
@@ -129,8 +129,10 @@ class CallbackList:
 
     def batch_hooks(self, stage: str) -> BatchHooks | None:
         """The hooks for one pass, or `None` if it may stay in native code."""
-        wanted = any(each._defines(x) for each in self._callbacks for x in _BATCH_HOOKS[stage])
-        return BatchHooks(self, stage) if wanted else None
+        for callback in self._callbacks:
+            if any(map(callback._defines, _BATCH_HOOKS[stage])):
+                return BatchHooks(self, stage)
+        return None
 
 
 class BatchHooks:

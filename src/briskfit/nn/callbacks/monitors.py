@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import functools
 import math
-import re
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,19 @@ from briskfit.backends.protocol import Values
 from briskfit.errors import ArgumentError
 from briskfit.nn.arguments import one_of, real, snake_case, whole
 from briskfit.nn.callbacks.base import Callback
-from briskfit.nn.programs.plans import Logs
+from briskfit.nn.programs.totals import Logs
 
 #: Words in the name of a metric, or of its class, that say which way is better.
 _WORDS = {
-    "min": "loss|error|mse|mae|mape|msle|rmse|crossentropy|huber|poisson|quantile|false",
-    "max": "acc|accuracy|auc|precision|recall|r2|f1|true",
+    "min": "loss error mse mae mape msle rmse crossentropy huber poisson quantile false",
+    "max": "acc accuracy auc precision recall r2 f1 true",
 }
+
+
+@functools.lru_cache(maxsize=256)
+def _mode_in(name: str) -> str | None:
+    words = {*name.lower().split("_"), *snake_case(name).split("_")}
+    return next((mode for mode, known in _WORDS.items() if words.intersection(known.split())), None)
 
 
 class Monitor(Callback):
@@ -28,6 +34,8 @@ class Monitor(Callback):
         self.monitor, self.mode = monitor, one_of("mode", mode, "auto", "min", "max")
         self.verbose, self.min_delta = verbose, abs(real("min_delta", min_delta))
         self.best: float | None = None
+        #: Whether higher is better. It is found with each value.
+        self._rises = False
 
     def _say(self, epoch: int, message: str) -> None:
         if self.verbose:
@@ -45,20 +53,20 @@ class Monitor(Callback):
                 f"{type(self).__name__} monitors {self.monitor!r}, but the logs have {list(logs)}. "
                 f"Monitor one of those, or {remedy}."
             )
-        if np.size(logs[self.monitor]) != 1:
+        value = np.asarray(logs[self.monitor])
+        if value.size != 1:
             raise ArgumentError(f"{self.monitor} has several values. Monitor a single number.")
-        self._direction()  # An unknown one fails now, and not at the first comparison.
-        return float(np.asarray(logs[self.monitor]).item())
+        self._rises = self._direction() == "max"
+        return float(value.item())
 
     def _direction(self) -> str:
         if self.mode != "auto":
             return self.mode
         key = self.monitor.removeprefix("val_")
         found = [head.metrics[key][0] for head in self.model._heads if key in head.metrics]
-        for name in [snake_case(type(found[0]).__name__), found[0].name] if found else [key]:
-            for mode, words in _WORDS.items():
-                if re.search(f"(^|_)({words})(_|$)", name.lower()):
-                    return mode
+        for name in [type(found[0]).__name__, found[0].name] if found else [key]:
+            if mode := _mode_in(name):
+                return mode
         raise ArgumentError(
             f"{type(self).__name__} cannot tell whether {self.monitor} should rise or fall. "
             'Pass mode="min" or mode="max".'
@@ -67,7 +75,7 @@ class Monitor(Callback):
     def _beats(self, value: float, reference: float | None) -> bool:
         if reference is None:
             return not math.isnan(value)
-        gain = value - reference if self._direction() == "max" else reference - value
+        gain = value - reference if self._rises else reference - value
         return gain > self.min_delta
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -13,9 +14,8 @@ import numpy as np
 from briskfit.batching import BatchStatistics
 from briskfit.nn.arguments import one_of
 from briskfit.nn.callbacks.plots import plot_curves
-from briskfit.nn.programs.plans import Logs
-
-Watcher = Callable[[float, Callable[[], Logs]], None]
+from briskfit.nn.programs.loops import Watcher
+from briskfit.nn.programs.totals import Logs
 
 #: Seconds before a pass gets a bar. Drawing one would cost a shorter pass more than its work.
 _PATIENCE = 0.1
@@ -51,7 +51,7 @@ def check_verbose(verbose: Any) -> int:
 
 def describe(logs: Logs) -> str:
     def number(value: Any) -> str:
-        mean = float(np.mean(value))
+        mean = value if type(value) is float else float(np.mean(value))
         return f"{mean:.4f}" if mean == 0 or 1e-3 <= abs(mean) < 1e6 else f"{mean:.4e}"
 
     return " - ".join(f"{name}: {number(value)}" for name, value in logs.items())
@@ -63,15 +63,15 @@ class Display:
     def __init__(self, verbose: Any) -> None:
         self.level = check_verbose(verbose)
         self._began = time.perf_counter()
+        self._on_terminal = self.level == 1 and getattr(sys.stdout, "isatty", bool)()
         self._bar: Any = None
 
     @contextmanager
     def stage(self, title: str) -> Iterator[Watcher | None]:
         """Time one pass over the data, and give the function that reports its progress."""
         self._began = time.perf_counter()
-        on_terminal = self.level == 1 and getattr(sys.stdout, "isatty", bool)()
         try:
-            yield (lambda share, logs: self._draw(title, share, logs)) if on_terminal else None
+            yield (functools.partial(self._draw, title) if self._on_terminal else None)
         finally:
             if self._bar is not None:
                 self._bar.stop()

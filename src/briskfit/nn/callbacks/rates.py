@@ -20,6 +20,14 @@ def _check_plain_rate(callback: Callback) -> None:
         )
 
 
+def _takes_two(function: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(function).bind(None, None)
+    except TypeError:
+        return False
+    return True
+
+
 class ReduceLROnPlateau(Monitor):
     """Multiply the learning rate by `factor` when `monitor` has stalled for `patience` epochs.
 
@@ -39,10 +47,8 @@ class ReduceLROnPlateau(Monitor):
     ) -> None:
         super().__init__(monitor, mode, verbose, min_delta)
         self.factor = real("factor", positive("factor", factor), 0, 1)
-        self.patience, self.cooldown = (
-            whole("patience", patience, 0),
-            whole("cooldown", cooldown, 0),
-        )
+        self.patience = whole("patience", patience, 0)
+        self.cooldown = whole("cooldown", cooldown, 0)
         self.min_lr = real("min_lr", min_lr, 0)
         self.wait = self.cooldown_counter = 0
 
@@ -76,14 +82,11 @@ class LearningRateScheduler(Callback):
         if not callable(schedule):
             raise ArgumentTypeError(f"schedule must be a function, got {schedule!r:.60}.")
         self.schedule, self.verbose = schedule, verbose
+        self._takes_rate = _takes_two(schedule)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         _check_plain_rate(self)
-        arguments: tuple[float, ...] = (epoch, self.model.optimizer.learning_rate)
-        try:
-            inspect.signature(self.schedule).bind(*arguments)
-        except TypeError:
-            arguments = (epoch,)
+        arguments = (epoch, self.model.optimizer.learning_rate) if self._takes_rate else (epoch,)
         rate = real("The rate that schedule returns", self.schedule(*arguments), 0)
         self.model.optimizer.learning_rate = rate
         if self.verbose:

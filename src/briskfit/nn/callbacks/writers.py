@@ -15,7 +15,7 @@ from briskfit.formats.model_file import checked_path
 from briskfit.nn.arguments import whole
 from briskfit.nn.callbacks.base import Callback
 from briskfit.nn.callbacks.monitors import Monitor
-from briskfit.nn.programs.plans import Logs
+from briskfit.nn.programs.totals import Logs
 
 
 def _prepare_folder(path: Path) -> None:

@@ -13,7 +13,8 @@ from briskfit.errors import ArgumentError, ArgumentTypeError, DataError, ShapeEr
 from briskfit.graph.nodes import DType
 from briskfit.nn.arguments import real
 from briskfit.nn.arrays import check_values, map_rows
-from briskfit.nn.data.datasets import Dataset, fits
+from briskfit.nn.data.datasets import Dataset
+from briskfit.nn.data.matching import fits
 from briskfit.nn.data.sequences import Column, Sequences
 from briskfit.nn.objective import Head
 from briskfit.nn.tracing.symbolic import Symbolic
@@ -53,7 +54,7 @@ def weigh_classes(data: Dataset, output: Symbolic, class_weight: Any, dtype: DTy
                 f"class_weight has the key {key!r}, but the classes are 0 to {count - 1}."
             )
         table[int(key)] = real(f"class_weight[{key}]", weight, 0)
-    return data._replace(sample_weights=[map_rows(table.take, classes, dtype)])
+    return data.weighted([map_rows(table.take, classes, dtype)])
 
 
 def split(
@@ -76,7 +77,7 @@ def split(
                 "The rows are sorted by class, so the last ones, which validation_split holds out, "
                 "are no fair sample. Pass validation_shuffle=True for a stratified random split."
             )
-        return data.part(slice(kept)), data.part(slice(kept, None))
+        return data.take(slice(kept)), data.take(slice(kept, None))
     order = generator.permutation(data.rows).astype(np.int32)
     if classes is not None:
         order = order[np.argsort(classes[order], kind="stable")]
@@ -84,7 +85,7 @@ def split(
     held = data.rows - kept
     picks = ((np.arange(held) + 0.5) * (data.rows / held)).astype(np.int64)
     parts = np.sort(np.delete(order, picks)), np.sort(order[picks])
-    return data._replace(chosen=parts[0]), data._replace(chosen=parts[1])
+    return data.choosing(parts[0]), data.choosing(parts[1])
 
 
 def first_classes(

@@ -1,67 +1,71 @@
-"""A model's data: arrays matched to its inputs and outputs, and checked."""
+"""A model's data, and the runs of its rows that one native loop goes over."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import dataclasses
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from briskfit.backends.protocol import Values
-from briskfit.batching import Batch
-from briskfit.errors import DataError, ShapeError
-from briskfit.graph.nodes import DType
-from briskfit.nn.arrays import as_nest, check_values, label_rule, same_but_for_last_axis
-from briskfit.nn.data.sequences import (
-    Column,
-    Sequences,
-    as_column,
-    differ_in_length,
-    listed_rows,
-    time_names,
-)
-from briskfit.nn.objective import Head, by_name
-from briskfit.nn.tracing.symbolic import OpenShape, Symbolic, open_shape
+from briskfit.nn.data.sequences import Column, Sequences, time_names
 
-_LIMITS = {4: float(np.finfo(np.float32).max), 8: float(np.finfo(np.float64).max)}
+#: The numbers of rows that programs are made for, where a batch's size is not fixed.
+BUCKETS = (1, 4, 16, 32, 64, 256, 4096)
 
 
-class Dataset(NamedTuple):
-    """Arrays with equal numbers of rows, in the user's own types and memory."""
+def bucket(rows: int) -> int:
+    """A typical number of rows that stands for all those near it, so that they share a program."""
+    for size in BUCKETS:
+        if rows <= size:
+            return size
+    return BUCKETS[-1]
+
+
+@dataclasses.dataclass(eq=False)
+class Dataset:
+    """Arrays with equal numbers of rows, in the user's own types and memory. It never changes.
+
+    Attributes:
+        targets, sample_weights: For each output; `None` where it has none.
+        chosen: The int32 numbers of the rows to use, if not all are.
+        arrays: What a program reads: each array, or the three that make up `Sequences`.
+        signature: What a program that reads this data depends on.
+        sequences: For the symbol of each time axis, an input that has it.
+    """
 
     inputs: list[Column]
-    #: For each output; `None` where it has none.
     targets: list[Column | None]
     sample_weights: list[Column | None]
-    #: The int32 numbers of the rows to use, if not all are.
     chosen: Values | None = None
 
-    @property
-    def arrays(self) -> list[Values]:
-        """What a program reads: each array, or the three that make up `Sequences`."""
-        arrays: list[Values] = []
+    def __post_init__(self) -> None:
+        self.arrays: list[Values] = []
+        self.sequences: dict[str, Sequences] = {}
+        forms: list[Hashable] = []
         for x in (*self.inputs, *self.targets, *self.sample_weights):
-            if x is not None:
-                arrays += (x.values, x.starts, x.lengths) if isinstance(x, Sequences) else (x,)
-        return arrays
+            if x is None:
+                forms.append(None)
+            elif isinstance(x, Sequences):
+                self.arrays += (x.values, x.starts, x.lengths)
+                forms.append((x.shape[1:], x.dtype, x.even))
+            else:
+                self.arrays.append(x)
+                forms.append((x.shape[1:], x.dtype))
+        if Sequences in map(type, self.inputs):
+            forms += (names := time_names(self.inputs))
+            pairs = zip(names, self.inputs, strict=True)
+            self.sequences = {str(name): x for name, x in pairs if isinstance(x, Sequences)}
+        self.signature: Hashable = tuple(forms)
 
     @property
     def rows(self) -> int:
         return len(self.inputs[0] if self.chosen is None else self.chosen)
 
     @property
-    def signature(self) -> Hashable:
-        """What a program that reads this data depends on."""
-        columns = (*self.inputs, *self.targets, *self.sample_weights)
-        forms = [None if x is None else (x.shape[1:], x.dtype) for x in columns]
-        even = [x.even for x in self.inputs if isinstance(x, Sequences)]
-        return (*forms, *even, *time_names(self.inputs)) if even else tuple(forms)
-
-    @property
-    def sequences(self) -> dict[str, Sequences]:
-        """For the symbol of each time axis, an input that has it."""
-        pairs = zip(time_names(self.inputs), self.inputs, strict=True)
-        return {str(name): x for name, x in pairs if isinstance(x, Sequences)}
+    def groups(self) -> list[list[Any]]:
+        return [self.inputs, self.targets, self.sample_weights]
 
     @property
     def lengths(self) -> dict[str, Values]:
@@ -69,7 +73,7 @@ class Dataset(NamedTuple):
 
     def rulers(self) -> list[Values]:
         """Arrays as long as the longest rows, by which a single call is told those lengths."""
-        return [np.zeros(lengths.max(initial=1), np.int32) for lengths in self.lengths.values()]
+        return [np.zeros(x.lengths.max(initial=1), np.int32) for x in self.sequences.values()]
 
     def total_lengths(self) -> Values:
         """Each row's steps over all inputs, chosen or not."""
@@ -81,139 +85,48 @@ class Dataset(NamedTuple):
         return rows[np.argsort(self.total_lengths()[rows], kind="stable")]
 
     def mapped(self, function: Callable[[Column], Column]) -> Dataset:
-        groups: Any = [[None if x is None else function(x) for x in group] for group in self[:3]]
+        groups: Any = [[None if x is None else function(x) for x in each] for each in self.groups]
         return Dataset(groups[0], groups[1], groups[2], self.chosen)
 
-    def part(self, rows: slice | Values) -> Dataset:
+    def take(self, rows: slice | Values) -> Dataset:
         return self.mapped(lambda column: column[rows])
 
+    def choosing(self, chosen: Values) -> Dataset:
+        return Dataset(self.inputs, self.targets, self.sample_weights, chosen)
 
-def nest_of(given: Any) -> Any:
-    """`as_nest`, except that lists of different lengths stay lists."""
-    try:
-        return as_nest(given)
-    except ShapeError:
-        return given
+    def weighted(self, sample_weights: list[Column | None]) -> Dataset:
+        return Dataset(self.inputs, self.targets, sample_weights, self.chosen)
 
 
-def per_name(given: Any, names: Sequence[str], ranks: Sequence[int], argument: str) -> list[Any]:
-    """Take apart a list or dict of arrays. For one name, a list is of rows unless its rank says."""
-    given = given.unpadded() if isinstance(given, Batch) else given
-    if len(names) == 1 and not isinstance(given, dict):
-        listed = isinstance(given, list | tuple) and len(given) == 1
-        return [given[0] if listed and getattr(given[0], "ndim", -1) >= ranks[0] else given]
-    return by_name(nest_of(given), names, argument)
+class Part(NamedTuple):
+    """Rows that one native loop runs over."""
+
+    data: Dataset
+    #: The rows in turn, or `None` for all of them as they come.
+    order: Values | None
+    batch_size: int
+    #: The rows in a batch that the program is made for.
+    typical: int
+    #: The length that a batch is padded to, given its longest row's.
+    padded: Callable[[Any], Any] | None = None
+    #: If it is one part of several, the share of the epoch that is done with it; 0 if unknown.
+    share: float | None = None
+
+    def widths(self, column: Sequences, longest: Values) -> Values:
+        """The lengths that batches of that column are padded to, given their longest rows'."""
+        return longest if column.even or self.padded is None else self.padded(longest)
 
 
-def first_shapes(x: Any, several: bool, time: int) -> Any:
-    """The shapes to build a model for. One axis alone is read as one feature.
-
-    With `several`, a list of arrays that are equally long is one for each input.
-    """
-
-    def shape(value: Any) -> Any:
-        sizes = open_shape(as_column(value, "x", None, time))
-        return sizes if len(sizes) > 1 else (None, 1)
-
-    x = nest_of(x.unpadded() if isinstance(x, Batch) else x)
-    if isinstance(x, dict):
-        return {name: shape(value) for name, value in x.items()}
-    listed = isinstance(x, list | tuple) and (len(x) == 1 or several) and not differ_in_length(x)
-    if listed and x and all(listed_rows(each) or np.ndim(each) > 1 for each in x):
-        return [shape(each) for each in x] if len(x) > 1 else shape(x[0])
-    return shape(x)
+def in_turn(data: Dataset, batch_size: int, steps: int | None = None) -> Part:
+    """The rows, or their first `steps` batches. Sequences get an order, so they may be sorted."""
+    if data.chosen is None and (data.sequences or steps):
+        data = data.choosing(np.arange(data.rows, dtype=np.int32))
+    if steps and data.chosen is not None:
+        data = data.choosing(data.chosen[: steps * batch_size])
+    return Part(data, data.chosen, batch_size, bucket(batch_size))
 
 
-def label(argument: str, name: str, count: int) -> str:
-    """How an error names one of `count` arrays."""
-    return argument if count == 1 else f"{argument}[{name!r}]"
-
-
-def fits(shape: tuple[int, ...], wanted: OpenShape) -> bool:
-    pairs = zip(shape, wanted, strict=False)
-    return len(shape) == len(wanted) and all(b is None or a == b for a, b in pairs)
-
-
-def reshaped(array: Column, wanted: OpenShape) -> Column | None:
-    """The array in that shape, if adding or dropping a last axis of 1 is enough."""
-    if fits(array.shape, wanted):
-        return array
-    if wanted[-1] == 1 and fits(array.shape, wanted[:-1]):
-        return array[..., None]
-    return array[..., 0] if array.shape[-1:] == (1,) and fits(array.shape[:-1], wanted) else None
-
-
-def fit_input(array: Column, wanted: OpenShape, name: str) -> Column:
-    """The array in the shape that a model's input has."""
-    if array.ndim and not len(array):
-        raise DataError(f"{name} has no rows.")
-    fitted = reshaped(array, wanted)
-    if fitted is None:
-        hint = " For one row, pass x[None]." if fits(array.shape, wanted[1:]) else ""
-        if isinstance(array, Sequences) and None not in wanted[1:]:
-            hint = " Its rows differ in shape. For sequences, give Input None as their length."
-        raise ShapeError(f"The model takes {name} of shape {wanted}, got {array.shape}.{hint}")
-    return fitted
-
-
-def check_rows(arrays: Mapping[str, Column]) -> None:
-    """Check that the arrays, by their names in errors, are equally long."""
-    (first, reference), *others = arrays.items()
-    for name, array in others:
-        if array.shape[:1] != reference.shape[:1]:
-            rows = len(array) if array.ndim else "no"
-            raise ShapeError(f"{first} has {len(reference)} rows, but {name} has {rows}.")
-    if len(reference) >= 2**31:
-        raise DataError(f"{first} has {len(reference)} rows; the limit for one call is 2**31 - 1.")
-
-
-def check_column(
-    column: Column, name: str, wanted: str, low: float, high: float, whole: bool = False
-) -> None:
-    """`check_values`, for sequences too."""
-    if isinstance(column, Sequences):
-        check_values(column.values, name, wanted, low, high, whole, column.row_of)
-    else:
-        check_values(column, name, wanted, low, high, whole)
-
-
-def check_numbers(array: Column, name: str, dtype: DType, whole: bool = False) -> None:
-    """Check that all values are finite in the model's float width."""
-    limit = _LIMITS[dtype.itemsize]
-    kind = "whole numbers" if whole else f"finite in float{8 * dtype.itemsize}"
-    check_column(array, name, f"values must be {kind}", -limit, limit, whole)
-
-
-def fit_targets(array: Column, head: Head, output: Symbolic, name: str, dtype: DType) -> Column:
-    """Targets in the shape that the head's loss and metrics take, with their values checked."""
-    shape, kinds = output.shape, head.targets
-    if not shape:
-        raise ShapeError(f"The output {head.name} is one number, but must have a row for each row.")
-    for kind in dict.fromkeys(kinds):
-        wanted = shape[:-1] if kind == "labels" and len(shape) > 1 else shape
-        fitted = reshaped(array, wanted)
-        if fitted is None and kind != "any":
-            raise ShapeError(
-                f"The model's output has shape {shape}, so {name} must have shape {wanted}; "
-                f"got {array.shape}.{_shape_hint(array, shape, kind)}"
-            )
-        if fitted is not None and kind == kinds[0]:
-            array = fitted
-    classes = shape[-1] or 0
-    if "labels" in kinds and classes > 1:
-        check_column(array, name, label_rule(classes), 0, classes - 1, whole=True)
-    elif "binary" in kinds:
-        check_column(array, name, "binary targets must lie from 0 to 1", -1e-6, 1 + 1e-6)
-    elif "one_hot" in kinds:
-        check_column(array, name, "one-hot targets must be finite and not negative", 0, _LIMITS[4])
-    else:
-        check_numbers(array, name, dtype)
-    return array
-
-
-def _shape_hint(array: Column, shape: OpenShape, kind: str) -> str:
-    if kind == "labels" and fits(array.shape, shape):
-        return ' For one-hot targets, use "categorical_crossentropy".'
-    if kind == "one_hot" and same_but_for_last_axis(array.shape[1:], shape[1:-1]):
-        return ' For class numbers, use "sparse_categorical_crossentropy".'
-    return ""
+def one_batch(data: Dataset) -> Part:
+    """All the rows as one training step. It has an order, so that it shares `fit`'s program."""
+    rows = data.rows
+    return Part(data, np.arange(rows, dtype=np.int32), rows, bucket(rows))

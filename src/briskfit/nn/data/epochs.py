@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -13,84 +13,15 @@ from briskfit.batching import BatchConfig, BatchSampler, BatchStatistics
 from briskfit.batching.config import as_config
 from briskfit.errors import ArgumentError, DataError, ShapeError
 from briskfit.nn.arguments import one_of
-from briskfit.nn.callbacks.progress import Watcher
+from briskfit.nn.arrays import chunks
 from briskfit.nn.data import streams
-from briskfit.nn.data.datasets import Dataset
+from briskfit.nn.data.datasets import Dataset, Part, bucket, in_turn, one_batch
 from briskfit.nn.data.sequences import Column, Sequences
-from briskfit.nn.programs.builders import bucket
-from briskfit.nn.programs.plans import Hooks, Logs, Loop, Totals
 
-
-class Part(NamedTuple):
-    """Rows that one native loop runs over."""
-
-    data: Dataset
-    #: The rows in turn, or `None` for all of them as they come.
-    order: Values | None
-    batch_size: int
-    #: The rows in a batch that the program is made for.
-    typical: int
-    #: The length that a batch is padded to, given its longest row's.
-    padded: Callable[[Any], Any] | None = None
-    #: If it is one part of several, the share of the epoch that is done with it; 0 if unknown.
-    share: float | None = None
-
-    def run(
-        self,
-        loop: Loop,
-        arguments: list[Values],
-        counter: Any,
-        watch: Watcher | None,
-        totals: Totals,
-        hooks: Hooks | None,
-    ) -> None:
-        data, order = self.data, self.order
-        loop.feed.check(data)
-        if order is not None and loop.own_batch and loop.feed.times:
-            order = data.by_length()
-        lengths = {}
-        for name, column in data.sequences.items():
-            each = column.lengths if order is None else column.lengths[order]
-            lengths[name] = np.maximum(self.widths(column, each), 1)
-        arrays = [*data.arrays, *([] if order is None else [order]), *arguments]
-        rows = data.rows if order is None else len(order)
-        inner = watch if self.share is None else None
-        loop.run(arrays, rows, self.batch_size, counter, inner, lengths, totals, hooks)
-        if watch is not None and self.share is not None:
-            watch(self.share, totals.logs)
-
-    def widths(self, column: Sequences, longest: Values) -> Values:
-        return longest if column.even or self.padded is None else self.padded(longest)
-
-
-def run(
-    parts: Iterable[Part],
-    loop_for: Callable[[Part], tuple[Loop, list[Values]]],
-    counter: Any,
-    watch: Watcher | None,
-    hooks: Hooks | None,
-) -> Logs:
-    """The logs over all parts. `loop_for` gives a part's program and its arguments."""
-    totals = Totals()
-    for part in parts:
-        part.run(*loop_for(part), counter, watch, totals, hooks)
-        if hooks and hooks.stopped:
-            break
-    return totals.logs()
-
-
-def in_turn(data: Dataset, batch_size: int, steps: int | None = None) -> Part:
-    """The rows, or their first `steps` batches. Sequences get an order, so they may be sorted."""
-    if data.chosen is None and (data.sequences or steps):
-        data = data._replace(chosen=np.arange(data.rows, dtype=np.int32))
-    if steps and data.chosen is not None:
-        data = data._replace(chosen=data.chosen[: steps * batch_size])
-    return Part(data, data.chosen, batch_size, bucket(batch_size))
-
-
-def one_batch(data: Dataset) -> Part:
-    rows = data.rows
-    return Part(data, np.arange(rows, dtype=np.int32), rows, bucket(rows))
+#: Bytes of arrays that may be copied, to bring each row's values together.
+_COPY_BUDGET = 64 << 20
+#: An iterable's batches enter the statistics this many at a time: one costs as much as a step.
+_COUNTED_TOGETHER = 1000
 
 
 def config_of(batching: Any, batch_size: int | None, shuffle: Any) -> BatchConfig:
@@ -143,6 +74,7 @@ class Sampled:
     """Epochs over a data set. `classes` gives the class of each row, if a sampler needs it.
 
     An epoch is one pass, or the next `steps` batches from passes that follow each other.
+    `may_change` says that the arrays may be changed in place between epochs.
     """
 
     def __init__(
@@ -152,30 +84,24 @@ class Sampled:
         seed: int,
         classes: Callable[[], Values | None],
         steps: int | None = None,
+        may_change: bool = False,
     ) -> None:
         self.statistics, self.batch_size = BatchStatistics(), config.batch_size
         # Within one batch, the order changes nothing but rounding.
         sampling = config.sampling or ("shuffle" if data.rows > self.batch_size else "sequential")
         seed = seed if config.seed is None else config.seed
-        self._config = config = dataclasses.replace(config, sampling=sampling, seed=seed)
-        labels = weights = lengths = None
-        if sampling in ("stratified", "balanced") and (labels := classes()) is None:
-            raise ArgumentError(f"sampling={sampling!r} needs y to have one class for each row.")
+        self._config = dataclasses.replace(config, sampling=sampling, seed=seed)
+        self._sampler = _sampler(data, self._config, classes)
+        self.steps = steps or len(self._sampler)
         if sampling == "weighted":
-            weights = _row_weights(data)
-            data = data._replace(sample_weights=[None] * len(data.targets))
-        if sampling == "bucket":
-            lengths = data.total_lengths()
-        chosen = slice(None) if data.chosen is None else data.chosen
-        columns = [None if x is None else x[chosen] for x in (labels, weights, lengths)]
-        self._data, self._sampler = data, BatchSampler(data.rows, config, *columns)
-        self.steps, self.arrays = steps or len(self._sampler), data.arrays
+            data = data.weighted([None] * len(data.targets))
+        #: Pairs of a copy and the array that it must keep up with.
+        self._copies: list[tuple[Values, Values]] = []
+        if self.steps >= len(self._sampler):
+            data, copies = _with_rows_together(data)
+            self._copies = copies if may_change else []
+        self._data, self.arrays = data, data.arrays
         self._latest: tuple[int, Values] | None = None
-        if not len(self._sampler):
-            raise DataError(
-                f"drop_last leaves no batch of {self.batch_size} from {data.rows} rows. "
-                "Use a smaller batch_size."
-            )
 
     def _order(self, number: int) -> Values:
         """The rows of that pass, which several short epochs may share."""
@@ -186,6 +112,8 @@ class Sampled:
         return self._latest[1]
 
     def parts(self, epoch: int) -> Iterator[Part]:
+        for copy, original in self._copies:
+            _copy_rows(copy, original)
         size, batches, first = self.batch_size, len(self._sampler), epoch * self.steps
         passes = range(first // batches, (first + self.steps - 1) // batches + 1)
         for number in passes:
@@ -195,7 +123,28 @@ class Sampled:
             share = None if len(passes) == 1 else min(1, (batches - start) / self.steps)
             part = Part(self._data, order, size, typical, self._config.padded_lengths, share)
             yield part
-            _record(self.statistics, part, order)
+            self.statistics.record_sizes(_batch_sizes(len(order), size), *_elements(part, order))
+
+
+def _sampler(
+    data: Dataset, config: BatchConfig, classes: Callable[[], Values | None]
+) -> BatchSampler:
+    sampling, labels, weights, lengths = config.sampling, None, None, None
+    if sampling in ("stratified", "balanced") and (labels := classes()) is None:
+        raise ArgumentError(f"sampling={sampling!r} needs y to have one class for each row.")
+    if sampling == "weighted":
+        weights = _row_weights(data)
+    if sampling == "bucket":
+        lengths = data.total_lengths()
+    chosen = slice(None) if data.chosen is None else data.chosen
+    columns = [None if x is None else x[chosen] for x in (labels, weights, lengths)]
+    sampler = BatchSampler(data.rows, config, *columns)
+    if not len(sampler):
+        raise DataError(
+            f"drop_last leaves no batch of {config.batch_size} from {data.rows} rows. "
+            "Use a smaller batch_size."
+        )
+    return sampler
 
 
 def _row_weights(data: Dataset) -> Values:
@@ -210,18 +159,56 @@ def _row_weights(data: Dataset) -> Values:
     return given[0].reshape(-1)
 
 
-def _record(statistics: BatchStatistics, part: Part, order: Values) -> None:
-    starts = np.arange(0, len(order), part.batch_size)
-    sizes, elements, padding = np.minimum(len(order) - starts, part.batch_size), 0, 0
-    sequences = [column for column in part.data.inputs if isinstance(column, Sequences)]
-    for column in sequences:
-        lengths, step = column.lengths[order], column.values[:1].size
-        widths = np.maximum.reduceat(lengths, starts)
-        cells = int(sizes @ part.widths(column, widths))
-        elements, padding = elements + cells * step, padding + (cells - int(lengths.sum())) * step
-    if not sequences:
-        elements = len(order) * part.data.arrays[0][:1].size
-    statistics.record_sizes(sizes, elements, padding)
+def _with_rows_together(data: Dataset) -> tuple[Dataset, list[tuple[Values, Values]]]:
+    """The data with small column-major arrays copied into C order, and each copy with its source.
+
+    A shuffled row of such an array, as most data frames give, costs a cache line for each value.
+    """
+    copies: list[tuple[Values, Values]] = []
+
+    def together(column: Column) -> Column:
+        if isinstance(column, Sequences) or not _is_column_major(column):
+            return column
+        if column.nbytes + sum(copy.nbytes for copy, _ in copies) > _COPY_BUDGET:
+            return column
+        copies.append((np.empty(column.shape, column.dtype), column))
+        return _copy_rows(*copies[-1])
+
+    return data.mapped(together) if any(map(_is_column_major, data.arrays)) else data, copies
+
+
+def _is_column_major(array: Values) -> bool:
+    if array.flags.c_contiguous:
+        return False
+    first, *others = map(abs, array.strides)
+    return any(step > first for step, size in zip(others, array.shape[1:], strict=True) if size > 1)
+
+
+def _copy_rows(copy: Values, original: Values) -> Values:
+    """NumPy transposes faster in pieces that fit the cache."""
+    for start, chunk in chunks(original):
+        copy[start : start + len(chunk)] = chunk
+    return copy
+
+
+def _batch_sizes(rows: int, batch_size: int) -> Values:
+    return np.minimum(np.arange(rows, 0, -batch_size), batch_size)
+
+
+def _elements(part: Part, order: Values) -> tuple[int, int]:
+    """The numbers in the part's batches, padding included, and how many of them are padding."""
+    if not part.data.sequences:
+        first = part.data.arrays[0]
+        return len(order) * (first.size // len(first)), 0
+    starts, elements, padding = np.arange(0, len(order), part.batch_size), 0, 0
+    for column in part.data.inputs:
+        if isinstance(column, Sequences):
+            lengths, step = column.lengths[order], column.values[:1].size
+            widths = part.widths(column, np.maximum.reduceat(lengths, starts))
+            cells = int(_batch_sizes(len(order), part.batch_size) @ widths)
+            elements += cells * step
+            padding += (cells - int(lengths.sum())) * step
+    return elements, padding
 
 
 class Streamed:
@@ -236,20 +223,32 @@ class Streamed:
     def _parts(self, make: Callable[[Dataset], Part]) -> Iterator[Part]:
         for number, item in enumerate(self._stream):
             try:
-                part = make(self._read(*streams.unpacked(item)))
+                data, order, size, typical, padded, _ = make(self._read(*streams.unpacked(item)))
             except ValueError as error:
                 error.args = (f"In batch {number}: {error}",)
                 raise
             # A short batch runs on the first one's program.
-            self._typical = self._typical or part.typical
+            self._typical = self._typical or typical
             share = min(1, (number + 1) / self.steps) if self.steps else 0
-            yield part._replace(typical=self._typical, share=share)
+            yield Part(data, order, size, self._typical, padded, share)
 
     def parts(self, epoch: int) -> Iterator[Part]:
         """The batches, for training."""
-        for part in self._parts(one_batch):
-            yield part
-            _record(self.statistics, part, np.arange(part.data.rows))
+        counts: list[tuple[int, int, int]] = []
+        try:
+            for part in self._parts(one_batch):
+                yield part
+                counts.append((part.batch_size, *_elements(part, part.order)))
+                if len(counts) == _COUNTED_TOGETHER:
+                    self._record(counts)
+        finally:
+            self._record(counts)
+
+    def _record(self, counts: list[tuple[int, int, int]]) -> None:
+        if counts:
+            sizes, elements, padding = zip(*counts, strict=True)
+            self.statistics.record_sizes(sizes, sum(elements), sum(padding))
+            counts.clear()
 
     def __iter__(self) -> Iterator[Part]:
         """The batches, for evaluation."""

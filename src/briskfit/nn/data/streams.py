@@ -28,6 +28,8 @@ class PyDataset:
 
 def is_stream(x: Any, y: Any = None) -> bool:
     """Whether `x` gives batches, rather than being the rows themselves."""
+    if type(x) is np.ndarray:
+        return False
     if isinstance(x, list | tuple):
         first = x[0] if x else None
         pair = isinstance(first, tuple) and first and not np.isscalar(first[0])
@@ -87,6 +89,8 @@ class Stream:
 
 def unpacked(item: Any, rank: int | None = None) -> tuple[Any, Any, Any]:
     """One batch as (x, y, sample_weight). Given x's `rank`, the batch may also be x alone."""
+    if type(item) is tuple and len(item) == 2:
+        return *item, None
     if isinstance(item, Batch):
         item = item.unpadded()
         item = item if isinstance(item, tuple) else (item,)

@@ -14,8 +14,7 @@ from briskfit.graph.nodes import FLOAT64
 from briskfit.graph.tracer import Array
 from briskfit.nn import constraints, initializers, regularizers
 from briskfit.nn.arguments import one_of, positive, real, reject
-from briskfit.nn.arrays import chunks
-from briskfit.nn.data.datasets import check_numbers
+from briskfit.nn.arrays import check_numbers, chunks
 from briskfit.nn.data.sequences import Sequences, as_column
 from briskfit.nn.layers.base import Layer
 from briskfit.nn.tracing.forward import active

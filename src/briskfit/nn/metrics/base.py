@@ -81,5 +81,7 @@ class Metric(Revised, Configurable):
 
 def as_result(value: Any) -> Any:
     """A Python float, unless there are several values."""
+    if isinstance(value, float):
+        return float(value)
     array = np.asarray(value, float)
     return array.item() if array.size == 1 else array

@@ -20,7 +20,7 @@ from briskfit.extras import is_lazy
 from briskfit.graph import integers, primitives, trees
 from briskfit.graph.nodes import Node
 from briskfit.graph.program import ROWS
-from briskfit.nn.data import datasets
+from briskfit.nn.data import matching
 from briskfit.nn.data.sequences import Sequences
 from briskfit.nn.programs.predictions import trace_prediction
 
@@ -31,11 +31,11 @@ if TYPE_CHECKING:
 def predict(model: Predictor, x: Any, batch_size: int | None) -> Any:
     """Lazy outputs, from the weights as they are now. Shapes are checked at once."""
     inputs = _placeholders(model, x)
-    given = datasets.per_name(x, model.input_names, [model.inputs[0].ndim], "x")
+    given = matching.per_name(x, model.input_names, model.inputs[0].ndim, "x")
     arrays = [dask.array.asanyarray(array) for array in given]
     if len(arrays) > 1:
         _require_known_rows(arrays, "several inputs")
-        datasets.check_rows(dict(zip(inputs, arrays, strict=True)))
+        matching.check_rows(dict(zip(inputs, arrays, strict=True)))
     _, nesting, couples_rows = trace_prediction(model, list(inputs.values()))
     outputs = trees.leaves(nesting)
     if any(y.shape[:1] != (ROWS,) or integers.leaves(*y.shape[1:]) for y in outputs):

@@ -10,11 +10,13 @@ from briskfit.backends.protocol import Values
 from briskfit.errors import ArgumentTypeError
 from briskfit.nn.arguments import reject, whole
 from briskfit.nn.callbacks.base import CallbackList
-from briskfit.nn.callbacks.progress import Display, History, Watcher
-from briskfit.nn.data.epochs import Part, config_of, in_turn, one_batch
+from briskfit.nn.callbacks.progress import Display, History
+from briskfit.nn.data.datasets import Part, bucket, in_turn, one_batch
+from briskfit.nn.data.epochs import config_of
 from briskfit.nn.models.trainable import Trainable, Validation
 from briskfit.nn.programs import builders
-from briskfit.nn.programs.plans import Logs
+from briskfit.nn.programs.loops import Watcher
+from briskfit.nn.programs.totals import Logs
 from briskfit.nn.seeds import key_of
 
 
@@ -86,8 +88,10 @@ class Model(Trainable):
             validation_batch_size,
             validation_steps,
         )
+        # A callback may change the data in place, between epochs.
+        given, may_change = (x, y, sample_weight), bool(callbacks)
         train, held = sources = self._sources(
-            (x, y, sample_weight), class_weight, config, steps_per_epoch, validation
+            given, class_weight, config, steps_per_epoch, validation, may_change
         )
         params = {"verbose": verbose, "epochs": epochs, "steps": train.steps}
         self._history = history = History(params)
@@ -95,14 +99,14 @@ class Model(Trainable):
         listed, self.stop_training = CallbackList(callbacks, self, params), False
         logs: Logs = {}
         listed.call("on_train_begin", {})
-        # A callback may change the data between epochs, so a device then copies it for each.
-        with holding(*(() if callbacks else sources.arrays)):
+        arrays = sources.arrays
+        with holding(*(() if may_change else arrays)):
             for epoch in span:
                 listed.call("on_epoch_begin", epoch, {})
                 parts = train.parts(self._epochs)
                 self._epochs += 1
                 title = f"Epoch {epoch + 1}/{epochs}"
-                with holding(*sources.arrays), display.stage(title) as watch:
+                with holding(*arrays), display.stage(title) as watch:
                     logs = self._train(parts, watch, listed.batch_hooks("train"))
                     skipped = held is not None and (epoch + 1) % period != 0
                     if held is not None and not skipped:
@@ -178,7 +182,7 @@ class Model(Trainable):
         They are those that `train_on_batch` would use next, with its dropout masks.
         """
         data = self._dataset(x, y, sample_weight)
-        options = (builders.bucket(data.rows), bool(training))
+        options = (bucket(data.rows), bool(training))
         plan, arguments = self._plan(
             ("gradients", data.signature, *options),
             lambda device: builders.differentiation(device, self, self._heads, data, *options),

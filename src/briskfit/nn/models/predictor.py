@@ -21,18 +21,18 @@ from briskfit.nn import revisions
 from briskfit.nn.arguments import one_of, reject, whole
 from briskfit.nn.arrays import by_columns
 from briskfit.nn.callbacks.progress import check_verbose
-from briskfit.nn.data import datasets, sequences, streams
-from briskfit.nn.data.datasets import Dataset
+from briskfit.nn.data import matching, sequences, streams
+from briskfit.nn.data.datasets import Dataset, bucket
 from briskfit.nn.data.sequences import Column, Sequences
 from briskfit.nn.models.network import Network
 from briskfit.nn.programs import lookups
-from briskfit.nn.programs.builders import bucket
 from briskfit.nn.programs.feeds import GROUP
 from briskfit.nn.programs.plans import Device, Plan
 from briskfit.nn.programs.predictions import Outputs, Prediction, joined
 from briskfit.nn.seeds import key_of
 from briskfit.nn.tracing.forward import active
 from briskfit.nn.tracing.symbolic import Symbolic
+from briskfit.nn.weights import Weight
 
 AnyPlan = TypeVar("AnyPlan", bound=Plan)
 
@@ -46,6 +46,13 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: _planning.__setitem__(0, threading.RLock()))
 
 
+def keep(cache: dict[Hashable, Any], key: Hashable, value: Any) -> None:
+    """Add an entry, in place of the oldest if there are too many."""
+    cache[key] = value
+    for old in list(cache)[:-_KEPT]:
+        cache.pop(old, None)
+
+
 class Predictor(Network):
     """The part of a model that needs no `compile`."""
 
@@ -55,8 +62,11 @@ class Predictor(Network):
         self._plans: dict[Hashable, Any] = {}
         #: For the shape and type of an array, the native function that is all of `predict`.
         self._shortcuts: dict[Hashable, Callable[..., list[Values]]] = {}
+        #: For the form of plain (x, y, sample_weight), how it fits the model.
+        self._matches: dict[Hashable, matching.Match] = {}
         #: The clock when the plans were last found current, and the last change that they know.
         self._checked = self._planned = -1
+        self._listed_weights: list[Weight] = []
         #: The columns of the data frames that the model was fitted on, by argument.
         self._columns: dict[str, list[Any]] = {}
         self._sockets: tuple[list[str], list[Symbolic]] = ([], [])
@@ -73,13 +83,21 @@ class Predictor(Network):
     def _forget_if_changed(self) -> None:
         now = revisions.latest
         if self._checked != now:
-            newest = max(part._revision for part in self._watched())
+            watched = self._watched()
+            self._listed_weights = [part for part in watched if isinstance(part, Weight)]
+            newest = max(part._revision for part in watched)
             if newest != self._planned:
-                self._plans, self._shortcuts, self._planned = {}, {}, newest
+                self._plans, self._shortcuts, self._matches, self._planned = {}, {}, {}, newest
                 self._sockets = (self.input_names, self.inputs)
                 looks_up = any(hasattr(layer, "_looks_up") for layer in self._family())
                 self._lookups = {} if looks_up else None
             self._checked = now
+
+    def get_weights(self) -> list[Values]:
+        """Copies of the weights' values."""
+        # To list the weights would take `EarlyStopping` longer than a small epoch does.
+        weights = self._listed_weights if self._checked == revisions.latest else self.weights
+        return [weight.numpy() for weight in weights]
 
     def _plan(
         self, key: Hashable, make: Callable[[Device], AnyPlan], random_key: int
@@ -92,9 +110,7 @@ class Predictor(Network):
             with _planning[0]:
                 plan = make(Device(get_backend(self._device_name), self._threads))
                 self._forget_if_changed()
-                if len(self._plans) >= _KEPT:
-                    del self._plans[next(iter(self._plans))]
-                self._plans[key] = plan
+                keep(self._plans, key, plan)
             arguments = plan.arguments(random_key, retrace=False)
         return plan, arguments  # type: ignore[return-value]
 
@@ -105,14 +121,14 @@ class Predictor(Network):
     def _named_inputs(self, x: Any, remember: bool = False) -> dict[str, Column]:
         """`x` as an array for each input, by its name in errors. It builds an unbuilt model."""
         if self._inputs is None:
-            self._specify(datasets.first_shapes(x, self._may_take_several(), self._time_guess))
+            self._specify(matching.first_shapes(x, self._may_take_several(), self._time_guess))
             self._guessed_shapes = True
         self._forget_if_changed()
         names, inputs = self._sockets
-        given = datasets.per_name(x, names, [inputs[0].ndim], "x")
+        given = matching.per_name(x, names, inputs[0].ndim, "x")
         arrays = {}
         for name, value, wanted in zip(names, given, inputs, strict=True):
-            label = datasets.label("x", name, len(names))
+            label = matching.label("x", name, len(names))
             if value is None:
                 raise ArgumentError(f"{label} is missing.")
             if hasattr(value, "columns"):
@@ -121,11 +137,11 @@ class Predictor(Network):
             column = sequences.as_column(value, label, axis, self._time_guess)
             if self._guessed_shapes and self._open_time(column, wanted):
                 return self._named_inputs(x, remember)
-            arrays[label] = datasets.fit_input(column, wanted.shape, label)
+            arrays[label] = matching.fit_input(column, wanted.shape, label)
             if remember and hasattr(value, "columns"):
                 self._columns[label] = list(value.columns)
         if len(arrays) > 1:
-            datasets.check_rows(arrays)
+            matching.check_rows(arrays)
         columns = sequences.with_open_time(list(arrays.values()), [each.shape for each in inputs])
         return dict(zip(arrays, columns, strict=True))
 
@@ -137,11 +153,11 @@ class Predictor(Network):
     def _open_time(self, column: Column, wanted: Symbolic) -> bool:
         """Let a model whose first data happened to have one length take others, if it can."""
         has_time = isinstance(column, Sequences) or wanted.ndim > 2 or self._lookups is not None
-        if not has_time or wanted is not self._inputs or datasets.fits(column.shape, wanted.shape):
+        if not has_time or wanted is not self._inputs or matching.fits(column.shape, wanted.shape):
             return False
         shape = list(wanted.shape)
         shape[self._time_guess] = None
-        if datasets.fits(column.shape, tuple(shape)):
+        if matching.fits(column.shape, tuple(shape)):
             with contextlib.suppress(ShapeError):
                 self._specify(tuple(shape))
         return wanted is not self._inputs
@@ -230,11 +246,9 @@ class Predictor(Network):
         results = plan.run(data, arguments, batch_size)
         if not isinstance(plan.nesting, Node):
             return trees.refill(plan.nesting, results)
-        if type(x) is np.ndarray and not (training or found.computed):
-            if len(self._shortcuts) >= _KEPT:
-                self._shortcuts = {}
-            if native := plan.shortcut(x, data, [lookup for _, lookup in found.direct]):
-                self._shortcuts[x.shape, x.dtype] = native
+        is_plain = type(x) is np.ndarray and not (training or found.computed)
+        if is_plain and (native := plan.shortcut(x, data, [each for _, each in found.direct])):
+            keep(self._shortcuts, (x.shape, x.dtype), native)
         return results[0]
 
     def _prediction(

@@ -7,14 +7,16 @@ from typing import Any, Self
 import numpy as np
 
 from briskfit.backends import get_backend
-from briskfit.errors import ArgumentError, ArgumentTypeError, StateError
+from briskfit.errors import ArgumentTypeError, StateError
 from briskfit.graph import trees
-from briskfit.nn import optimizers
+from briskfit.nn import optimizers, revisions
 from briskfit.nn.arguments import reject, whole
-from briskfit.nn.arrays import by_columns
-from briskfit.nn.data import classes, datasets, sequences
+from briskfit.nn.arrays import by_columns, number_rule
+from briskfit.nn.data import classes, matching
 from briskfit.nn.data.datasets import Dataset
-from briskfit.nn.models.predictor import Predictor
+from briskfit.nn.data.matching import Match, Ruled
+from briskfit.nn.data.sequences import Sequences
+from briskfit.nn.models.predictor import Predictor, keep
 from briskfit.nn.objective import Head, Objective
 
 #: Keras calls these if a subclass has them. Here they would be passed over in silence.
@@ -92,50 +94,53 @@ class Supervised(Predictor):
         return self._matched[1]
 
     def _dataset(self, x: Any, y: Any, sample_weight: Any, remember: bool = False) -> Dataset:
-        """The data, matched to the model, with every shape and value checked."""
+        """The data, matched to the model, with every shape and value checked.
+
+        With `remember`, the columns of data frames become those that later frames must have.
+        """
+        given = (x, y, sample_weight)
+        form = matching.form_of(given)
+        if self._checked == revisions.latest and (match := self._matches.get(form)):
+            data, names = match.dataset(given), ["x"]
+        else:
+            data, ruled = self._match(x, y, sample_weight, remember)
+            for each in ruled:
+                each.check()
+            if form is not None and Match.is_enough(given, data):
+                keep(self._matches, form, Match(ruled))
+            names = [each.name for each in ruled]
+        if self._lookups is not None:
+            self._check_lookups(data, names)
+        return data
+
+    def _match(
+        self, x: Any, y: Any, sample_weight: Any, remember: bool
+    ) -> tuple[Dataset, list[Ruled]]:
+        """The data, with its shapes checked, and the rules for its values, the inputs' first."""
         _ = self.optimizer  # It raises if the model is not compiled.
         inputs, dtype = self._named_inputs(x, remember), np.dtype(self.dtype)
+        ruled = [
+            Ruled(column, name, number_rule(dtype, whole=wanted.dtype.kind in "iu"))
+            for (name, column), wanted in zip(inputs.items(), self._sockets[1], strict=True)
+        ]
         heads, outputs = self._heads, self.outputs
-        names, sample_weight = [head.name for head in heads], datasets.nest_of(sample_weight)
-        timed = [column for column in inputs.values() if isinstance(column, sequences.Sequences)]
-        # Beside a list of one sequence, a list of one array is that row's, not the whole batch's.
-        one_row = any(len(column) == 1 and not column.even for column in timed)
-        ranks = [max(1, outputs[0].ndim - 1) + one_row]
+        names, sample_weight = [head.name for head in heads], matching.nest_of(sample_weight)
         if not isinstance(sample_weight, list | tuple | dict):
             sample_weight = dict.fromkeys(names, sample_weight)
-        everything, targets, weights = dict(inputs), [], []
-        for head, output, target, weight in zip(
-            heads,
-            outputs,
-            datasets.per_name(y, names, ranks, "y"),
-            datasets.per_name(sample_weight, names, [1 + one_row], "sample_weight"),
-            strict=True,
-        ):
-            label = datasets.label("y", head.name, len(names))
-            axis = sequences.time_axis(output.shape) if timed else None
-            if not head.targets:
-                target = weight = None
-            elif target is None:
-                raise ArgumentError(f"{label} is missing: the loss or a metric needs targets.")
-            else:
-                target = self._in_fitted_order(target, label, remember)
-                everything[label] = sequences.as_steps(target, label, axis)
-                datasets.check_rows(everything)
-                target = datasets.fit_targets(everything[label], head, output, label, dtype)
-            if weight is not None:
-                label = datasets.label("sample_weight", head.name, len(names))
-                everything[label] = weight = sequences.as_weights(weight, label, axis)
-                datasets.check_rows(everything)
-                datasets.check_column(
-                    weight, label, "weights must be finite and not negative", 0, 3e38
-                )
-            targets.append(target)
-            weights.append(weight)
-        for (label, array), wanted in zip(inputs.items(), self._sockets[1], strict=True):
-            datasets.check_numbers(array, label, dtype, whole=wanted.dtype.kind in "iu")
-        data = Dataset(list(inputs.values()), targets, weights)
-        self._check_lookups(data, list(inputs))
-        return data
+        # Beside a list of one sequence, a list of one array is that row's, not the whole batch's.
+        timed = [column for column in inputs.values() if isinstance(column, Sequences)]
+        one_row = any(len(column) == 1 and not column.even for column in timed)
+        targets = matching.per_name(y, names, max(1, outputs[0].ndim - 1) + one_row, "y")
+        weights = matching.per_name(sample_weight, names, 1 + one_row, "sample_weight")
+        truths = []
+        for head, output, target, weight in zip(heads, outputs, targets, weights, strict=True):
+            label = matching.label("y", head.name, len(names))
+            target = self._in_fitted_order(target, label, remember)
+            weight = (matching.label("sample_weight", head.name, len(names)), weight)
+            truths.append(matching.fit_truth(inputs, head, output, (label, target), weight, dtype))
+        ruled += [each for pair in truths for each in pair if each is not None]
+        groups = [[each and each.column for each in group] for group in zip(*truths, strict=True)]
+        return Dataset(list(inputs.values()), groups[0], groups[1]), ruled
 
     def _in_fitted_order(self, target: Any, label: str, remember: bool) -> Any:
         """A frame of targets with its columns as they first came, if they are the same ones."""

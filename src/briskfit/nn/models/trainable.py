@@ -11,12 +11,12 @@ from briskfit.backends.protocol import Values
 from briskfit.batching import BatchConfig
 from briskfit.errors import ArgumentError, ArgumentTypeError
 from briskfit.nn.arguments import real, whole
-from briskfit.nn.callbacks.progress import Watcher
 from briskfit.nn.data import classes, epochs, streams
-from briskfit.nn.data.datasets import Dataset
-from briskfit.nn.data.epochs import Part, Sampled, Streamed
+from briskfit.nn.data.datasets import Dataset, Part, in_turn
+from briskfit.nn.data.epochs import Sampled, Streamed
 from briskfit.nn.programs import builders
-from briskfit.nn.programs.plans import Counter, Hooks, Logs, Loop
+from briskfit.nn.programs.loops import Hooks, Loop, Tally, Watcher, run_epoch
+from briskfit.nn.programs.totals import Logs
 from briskfit.nn.saved import Saved
 from briskfit.nn.seeds import key_of
 
@@ -35,7 +35,7 @@ class Validation(NamedTuple):
 
     def over(self, data: Dataset, config: BatchConfig) -> list[Part]:
         rows = _rows(self.batch_size, config.batch_size)
-        return [epochs.in_turn(data, rows, _steps("validation_steps", self.steps))]
+        return [in_turn(data, rows, _steps("validation_steps", self.steps))]
 
 
 class Sources(NamedTuple):
@@ -57,16 +57,17 @@ class Trainable(Saved):
         self, parts: Iterable[Part], watch: Watcher | None = None, hooks: Hooks | None = None
     ) -> Logs:
         optimizer = self.optimizer
+        structure, random_key = optimizer.structure(), key_of(self._random_seed)
 
         def loop_for(part: Part) -> tuple[Loop, list[Values]]:
             data, rows = part.data, part.typical
             return self._plan(
-                ("train", rows, data.signature, optimizer.structure()),
+                ("train", rows, data.signature, structure),
                 lambda device: builders.training(device, self, self._heads, optimizer, data, rows),
-                key_of(self._random_seed),
+                random_key,
             )
 
-        return epochs.run(parts, loop_for, optimizer, watch, hooks)
+        return run_epoch(parts, loop_for, optimizer, watch, hooks)
 
     def _evaluate(
         self, parts: Iterable[Part], watch: Watcher | None = None, hooks: Hooks | None = None
@@ -79,7 +80,7 @@ class Trainable(Saved):
                 key_of(self._random_seed),
             )
 
-        return epochs.run(parts, loop_for, Counter(), watch, hooks)
+        return run_epoch(parts, loop_for, Tally(), watch, hooks)
 
     def _sources(
         self,
@@ -88,6 +89,7 @@ class Trainable(Saved):
         config: BatchConfig,
         steps: int | None,
         validation: Validation,
+        may_change: bool,
     ) -> Sources:
         """What `fit` runs over, given (x, y, sample_weight)."""
 
@@ -123,7 +125,7 @@ class Trainable(Saved):
         def labels() -> Values | None:
             return classes.sampling_classes(data, self._heads, self.outputs)
 
-        return Sources(Sampled(data, config, self._random_seed, labels, steps), held)
+        return Sources(Sampled(data, config, self._random_seed, labels, steps, may_change), held)
 
     def _held(self, validation: Validation, config: BatchConfig) -> Iterable[Part] | None:
         given = validation.data
@@ -152,7 +154,7 @@ class Trainable(Saved):
             streams.refuse(y=y, sample_weight=sample_weight, batch_size=batch_size)
             return Streamed(streams.Stream(x, steps), self._dataset)
         rows, steps = _rows(batch_size, 32), _steps("steps", steps)
-        return [epochs.in_turn(self._dataset(x, y, sample_weight), rows, steps)]
+        return [in_turn(self._dataset(x, y, sample_weight), rows, steps)]
 
 
 def _rows(given: int | None, default: int) -> int:

@@ -10,28 +10,20 @@ from briskfit.autodiff.reverse import gradients, pull_back
 from briskfit.graph import primitives, trees
 from briskfit.graph.integers import symbol
 from briskfit.graph.tracer import trace
-from briskfit.nn.data.datasets import Dataset
+from briskfit.nn.data.datasets import BUCKETS, Dataset
 from briskfit.nn.models.network import Network
 from briskfit.nn.objective import Head, Scored, score
 from briskfit.nn.optimizers import Optimizer
 from briskfit.nn.programs.feeds import GROUP, Feed
-from briskfit.nn.programs.plans import Device, Loop, Plan
+from briskfit.nn.programs.loops import Loop
+from briskfit.nn.programs.plans import Device, Plan
 from briskfit.nn.tracing import masks
 from briskfit.nn.tracing.analysis import products_per_row, values_per_row
 from briskfit.nn.tracing.forward import Pass, is_builtin
 
 _STEP = symbol("step")
-_BUCKETS = (1, 4, 16, 32, 64, 256, 4096)
 #: Multiplications in a step of `evaluate`, at which it still ends within a slice of time.
 _EVALUATION_WORK = 1 << 30
-
-
-def bucket(rows: int) -> int:
-    """A typical number of rows that stands for all those near it, so that they share a program."""
-    for size in _BUCKETS:
-        if rows <= size:
-            return size
-    return _BUCKETS[-1]
 
 
 def _score(
@@ -88,7 +80,7 @@ def evaluation(
         roots = [node for report in reports for node in report.nodes]
         # A GPU holds each array of a step whole, and this keeps one within 64 MiB.
         work = max(products_per_row(roots), 64 * values_per_row(roots))
-        rows = max(size for size in _BUCKETS if size <= 16 or size * work <= _EVALUATION_WORK)
+        rows = max(size for size in BUCKETS if size <= 16 or size * work <= _EVALUATION_WORK)
         # A step costs its longest row, and needs memory for that many steps of each.
         rows = min(rows, GROUP) if feed.times else rows
     return Loop(device, forward, feed, reports, rows, trains=False, fixed_batch=batchwise)

@@ -42,7 +42,7 @@ class Feed:
         self._forward, self._rows = forward, rows
         self._order = primitives.placeholder((symbol("draws"),), INT32)
         self.inputs: list[Node] = []
-        self._parts = [[self._enter(column) for column in group] for group in data[:3]]
+        self._parts = [[self._enter(column) for column in group] for group in data.groups]
         #: For each target or weight that has steps: where it is, and the lengths that it must have.
         self._expected: list[tuple[int, int, Integer]] = []
         self.times = list(data.lengths)
@@ -106,7 +106,7 @@ class Feed:
     def check(self, data: Dataset) -> None:
         """Check that each row of the targets and weights is as long as the model's output."""
         for group, output, extent in self._expected:
-            column: Any = data[group]
+            column: Any = data.groups[group]
             given = column[output].lengths
             wanted = ragged.compute(extent, lambda atom: data.lengths[atom.name])
             if (wrong := given != wanted).any():

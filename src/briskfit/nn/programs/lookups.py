@@ -11,7 +11,8 @@ from briskfit.errors import DataError
 from briskfit.graph.nodes import Node, Op
 from briskfit.graph.program import ROWS
 from briskfit.graph.tracer import Array, trace
-from briskfit.nn.data.datasets import Dataset, check_column
+from briskfit.nn.data.datasets import Dataset
+from briskfit.nn.data.matching import Ruled
 from briskfit.nn.models.network import Network
 from briskfit.nn.programs.feeds import Feed
 from briskfit.nn.tracing.forward import Lookup, Pass, active
@@ -62,10 +63,11 @@ def wrong_rows(network: Network, batch: Sequence[Array]) -> list[Array]:
 
 def check_direct(lookups: Lookups, data: Dataset, names: Sequence[str]) -> None:
     for place, lookup in lookups.direct:
-        check_column(data.inputs[place], names[place], lookup.rule, 0, lookup.size - 1, whole=True)
+        Ruled(data.inputs[place], names[place], lookup.rule).check()
 
 
 def check_computed(lookups: Lookups, flags: Sequence[Any]) -> None:
     for lookup, wrong in zip(lookups.computed, flags, strict=True):
         if wrong.any():
-            raise DataError(f"Row {np.argmax(wrong)} of x leads to a wrong index; {lookup.rule}.")
+            row, wanted = np.argmax(wrong), lookup.rule.wanted
+            raise DataError(f"Row {row} of x leads to a wrong index; {wanted}.")

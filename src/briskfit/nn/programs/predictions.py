@@ -68,7 +68,7 @@ class Prediction(Plan):
         size, batches = size or data.rows, []
         for start in range(0, data.rows, size):
             rows = slice(start, start + size)
-            part = data.part(rows if order is None else order[rows])
+            part = data.take(rows if order is None else order[rows])
             results = self.executable.call(*part.arrays, *part.rulers(), *arguments)
             pairs = zip(self.program.outputs, results, strict=True)
             batches.append([self._trimmed(values, node.shape, part) for node, values in pairs])
@@ -89,7 +89,7 @@ class Prediction(Plan):
 
         def checked_call(x: Values) -> list[Values]:
             for lookup in lookups:
-                check_values(x, "x", lookup.rule, 0, lookup.size - 1, whole=True)
+                check_values(x, "x", *lookup.rule)
             return call(x.reshape(shape), *rest)
 
         return checked_call

@@ -61,7 +61,7 @@ def _evaluate(
     looked_up = [lookup.indices for lookup in forward.lookups]
     results = evaluate([*looked_up, *roots], values | _inputs_of(forward, layer))
     for lookup, indices in zip(forward.lookups, results, strict=False):
-        check_values(np.atleast_1d(indices), "The input", lookup.rule, 0, lookup.size - 1, True)
+        check_values(np.atleast_1d(indices), "The input", *lookup.rule)
     return results[len(looked_up) :]
 
 

@@ -16,6 +16,7 @@ from briskfit.graph.capture import Recording
 from briskfit.graph.integers import Atom, Integer
 from briskfit.graph.nodes import UINT32, DType, Node
 from briskfit.graph.tracer import Array, Context, Tracer, current, node_of, trace, tracing
+from briskfit.nn.arrays import Rule
 from briskfit.nn.seeds import key_of
 
 if TYPE_CHECKING:
@@ -58,8 +59,9 @@ class Lookup(NamedTuple):
     owner: str
 
     @property
-    def rule(self) -> str:
-        return f"{self.owner} takes whole numbers from 0 to {self.size - 1}, below its input_dim"
+    def rule(self) -> Rule:
+        wanted = f"{self.owner} takes whole numbers from 0 to {self.size - 1}, below its input_dim"
+        return Rule(wanted, 0, self.size - 1, whole=True)
 
 
 class Pass:
