@@ -98,9 +98,9 @@ def test_a_batch_costs_its_own_longest_length(monkeypatch):
     (plan,), widths = model._plans.values(), []
     kind, run = type(plan.executable), type(plan.executable).run
 
-    def watched(self, inputs, steps):
+    def watched(self, inputs, steps, counter):
         widths.extend(steps["time"])
-        return run(self, inputs, steps)
+        return run(self, inputs, steps, counter)
 
     monkeypatch.setattr(kind, "run", watched)
     tagger().fit(TOKENS, TAGS, batching=config, verbose=0)

@@ -22,7 +22,11 @@ _POOL = 128
 #: Draws are made this many at a time, which keeps their temporary arrays in the cache.
 _CHUNK = 1 << 15
 #: For these numbers of rows, a vectorised sort beats swapping, and its keys take little memory.
-_SORTED_SHUFFLES = range(1 << 9, 1 << 18)
+_SORTED_SHUFFLES = range(1 << 9, 1 << 15)
+#: For these, a keyed bijection beats both, as it neither compares nor jumps about in memory.
+_KEYED_SHUFFLES = range(1 << 15, 1 << 31)
+#: With five, rows that are a power of two apart in the order are still measurably related.
+_ROUNDS = 6
 
 
 def _count_up(size: int) -> Indices:
@@ -51,6 +55,8 @@ class Shuffle(Sequential):
     """Every row once, in random order."""
 
     def draw(self, generator: Generator) -> Indices:
+        if self.rows in _KEYED_SHUFFLES:
+            return _keyed_order(self.rows, generator)
         order = _count_up(self.rows)
         if self.rows not in _SORTED_SHUFFLES:
             generator.shuffle(order)
@@ -62,6 +68,28 @@ class Shuffle(Sequential):
         keys.sort()
         order[:] = rows
         return order
+
+
+def _keyed_order(rows: int, generator: Generator) -> Indices:
+    """A random bijection's values on the numbers up to a power of two, less those beyond `rows`."""
+    bits, size = (rows - 1).bit_length(), _CHUNK // 2
+    mask, half = np.uint32((1 << bits) - 1), np.uint32(bits // 2)
+    factors, offsets = generator.integers(1 << 32, size=(2, _ROUNDS), dtype=np.uint32)
+    keys = list(zip(factors | 1, offsets, strict=True))
+    order, done = np.empty(rows, np.uint32), 0
+    for start in range(0, 1 << bits, size):
+        values = np.arange(start, start + size, dtype=np.uint32)
+        for factor, offset in keys:
+            # An odd factor carries low bits upwards, the shift brings high ones down, and both
+            # can be undone.
+            values *= factor
+            values += offset
+            values &= mask
+            values ^= values >> half
+        kept = values.compress(values < rows)
+        order[done : done + len(kept)] = kept
+        done += len(kept)
+    return order.view(np.int32)
 
 
 class Random(Sequential):

@@ -17,6 +17,8 @@ from briskfit.graph.nodes import FLOAT32, FLOAT64, DType
 _CHUNK = 1 << 17
 #: Up to this many elements, a scan takes less time than NumPy takes to start a reduction.
 _FEW = 1 << 12
+#: Up to this many rows, a data frame is converted in less time than it takes to list its types.
+_FEW_ROWS = 32
 
 
 def as_nest(value: Any) -> Any:
@@ -64,8 +66,12 @@ def _converted(value: Any, name: str) -> Values:
 
 
 def _from_frame(frame: Any, name: str) -> Values:
-    # `np.asarray` takes twenty times as long to give the same array.
-    array = np.asarray(frame.to_numpy() if hasattr(frame, "to_numpy") else frame)
+    if not hasattr(frame, "to_numpy"):
+        array = np.asarray(frame)
+    elif len(frame) > _FEW_ROWS and (common := _common_type(frame)) is not None:
+        array = frame.to_numpy(common)
+    else:
+        array = frame.to_numpy()  # `np.asarray` takes twenty times as long to give the same.
     if array.dtype.kind in "biuf":
         return array
     columns = [
@@ -73,6 +79,13 @@ def _from_frame(frame: Any, name: str) -> Values:
         for place, column in enumerate(frame.columns)
     ]
     return np.stack(columns, axis=1)
+
+
+def _common_type(frame: Any) -> DType | None:
+    """The type for columns of numbers and booleans, of which pandas would make Python objects."""
+    types = set(getattr(frame, "dtypes", ()))
+    plain = all(isinstance(each, np.dtype) and each.kind in "biuf" for each in types)
+    return np.result_type(*types) if plain and len(types) > 1 else None
 
 
 def _as_numbers(array: Values, name: str) -> Values:
@@ -90,9 +103,14 @@ def _as_numbers(array: Values, name: str) -> Values:
     return np.zeros(array.shape)
 
 
+def columns_of(frame: Any) -> list[Any]:
+    # Iterating over a pandas index takes several times as long.
+    return frame.columns.tolist() if hasattr(frame.columns, "tolist") else list(frame.columns)
+
+
 def by_columns(frame: Any, columns: list[Any], name: str) -> Any:
     """The given columns of a data frame, in the given order."""
-    present = list(frame.columns)
+    present = columns_of(frame)
     if present == columns:
         return frame
     missing = [column for column in columns if column not in present]

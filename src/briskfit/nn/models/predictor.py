@@ -19,7 +19,7 @@ from briskfit.graph import trees
 from briskfit.graph.nodes import Node
 from briskfit.nn import revisions
 from briskfit.nn.arguments import one_of, reject, whole
-from briskfit.nn.arrays import by_columns
+from briskfit.nn.arrays import as_array, by_columns, columns_of
 from briskfit.nn.callbacks.progress import check_verbose
 from briskfit.nn.data import matching, sequences, streams
 from briskfit.nn.data.datasets import Dataset, bucket
@@ -131,19 +131,23 @@ class Predictor(Network):
             label = matching.label("x", name, len(names))
             if value is None:
                 raise ArgumentError(f"{label} is missing.")
-            if hasattr(value, "columns"):
-                value = by_columns(value, self._columns.get(label) or list(value.columns), label)
+            value = self._with_fitted_columns(value, label)
             axis = sequences.time_axis(wanted.shape)
             column = sequences.as_column(value, label, axis, self._time_guess)
             if self._guessed_shapes and self._open_time(column, wanted):
                 return self._named_inputs(x, remember)
             arrays[label] = matching.fit_input(column, wanted.shape, label)
             if remember and hasattr(value, "columns"):
-                self._columns[label] = list(value.columns)
+                self._columns[label] = columns_of(value)
         if len(arrays) > 1:
             matching.check_rows(arrays)
         columns = sequences.with_open_time(list(arrays.values()), [each.shape for each in inputs])
         return dict(zip(arrays, columns, strict=True))
+
+    def _with_fitted_columns(self, value: Any, label: str) -> Any:
+        """Any data frame, with the columns that the model was fitted on, in their order."""
+        known = self._columns.get(label)
+        return by_columns(value, known, label) if known and hasattr(value, "columns") else value
 
     @property
     def _time_guess(self) -> int:
@@ -183,6 +187,8 @@ class Predictor(Network):
         `batch_size` (32 by default) matters only if one of the layers lets rows affect each other.
         Dask arrays give lazy results.
         """
+        if type(x) is not np.ndarray and hasattr(x, "columns"):
+            x = as_array(self._with_fitted_columns(x, "x"), "x")
         if type(x) is np.ndarray and not (batch_size or verbose or rest):
             native = self._shortcuts.get((x.shape, x.dtype))
             if native is not None and self._checked == revisions.latest and x.flags.aligned:

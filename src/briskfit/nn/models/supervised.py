@@ -11,7 +11,7 @@ from briskfit.errors import ArgumentTypeError, StateError
 from briskfit.graph import trees
 from briskfit.nn import optimizers, revisions
 from briskfit.nn.arguments import reject, whole
-from briskfit.nn.arrays import by_columns, number_rule
+from briskfit.nn.arrays import by_columns, columns_of, number_rule
 from briskfit.nn.data import classes, matching
 from briskfit.nn.data.datasets import Dataset
 from briskfit.nn.data.matching import Match, Ruled
@@ -146,7 +146,7 @@ class Supervised(Predictor):
         """A frame of targets with its columns as they first came, if they are the same ones."""
         if not hasattr(target, "columns"):
             return target
-        columns = list(target.columns)
+        columns = columns_of(target)
         known = self._columns.setdefault(label, columns) if remember else self._columns.get(label)
         return by_columns(target, known, label) if known and set(known) == set(columns) else target
 
