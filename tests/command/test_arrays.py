@@ -79,3 +79,12 @@ def test_a_model_from_a_script_takes_the_columns_that_it_was_fitted_on(command, 
     assert scores["rmse"] ** 2 == pytest.approx(model.evaluate(frame, frame.a, verbose=0), rel=1e-4)
     assert "Total params: 3" in command("inspect", tmp_path / "m").out
     assert "not a safetensors file" in command.fails("inspect", tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_fann_data_as_windows_saves_it(encoding, command, tmp_path):
+    path = tmp_path / "or.data"
+    path.write_text("4 2 1\n0 0\n0\n0 1\n1\n1 0\n1\n1 1\n1\n", encoding)
+    assert (
+        command("train", path, "--epochs", 1, "--out", tmp_path / "m", "--json").json["rows"] == 4
+    )

@@ -235,3 +235,25 @@ def test_a_missing_extra_gives_the_command_that_installs_it(orders):
     assert (result.returncode, result.stdout) == (1, "")
     assert 'pip install "briskfit[tables]"' in result.stderr
     assert "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+def test_kept_columns_are_copied_as_written_however_many_values_they_have(
+    suffix, command, orders, tmp_path
+):
+    frame = orders.frame.sample(5000, replace=True, random_state=0).assign(
+        phone=[f"+44{row}" for row in range(5000)],
+        version=[f"{row}.10" for row in range(5000)],
+        share=np.float32(0.1),
+    )
+    path = tmp_path / f"many{suffix}"
+    (frame.to_csv if suffix == ".csv" else frame.to_parquet)(path, index=False)
+    lines = command("predict", orders.speed, path, "--keep", "phone,version", "--keep", "share").out
+    assert lines.splitlines()[-1].startswith("+444999,4999.10,0.1,")
+
+
+def test_labels_that_differ_by_a_full_stop_are_pointed_out(command, orders, tmp_path):
+    orders.frame.assign(speed=["slow", "fast", "fast.", "slow"] * 50).to_csv(tmp_path / "stop.csv")
+    options = ("--target", "speed", "--epochs", 1, "--out", tmp_path / "m", "--json")
+    notes = command("train", tmp_path / "stop.csv", *options).json["notes"]
+    assert sum("'fast' and 'fast.' count as different" in note for note in notes) == 1

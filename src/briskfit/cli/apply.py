@@ -11,7 +11,7 @@ import typer
 
 from briskfit.backends.protocol import Values
 from briskfit.cli import options, report
-from briskfit.cli.files import Reading, check_output, load_network, read_data
+from briskfit.cli.files import Reading, check_output, column_names, load_network, read_data
 from briskfit.errors import ArgumentError
 from briskfit.files import write_atomically
 from briskfit.formats.arrays import Arrays
@@ -28,6 +28,7 @@ from briskfit.tabular.targets import Classes
 def _open(
     path: Path, data: Path, device: str, reading: Reading, target: str | None = None
 ) -> tuple[TableModel, Table | Arrays, Data]:
+    """The model, the data as it was read, and the data as the model takes it."""
     model = with_preprocessing(load_network(path, device), path)
     preprocessing = model.preprocessing
     only_words = all(isinstance(feature, Category) for feature in preprocessing.features)
@@ -75,7 +76,7 @@ def predict(
     ] = None,
     keep: Annotated[
         list[str] | None,
-        typer.Option(metavar="COLUMN", help="Copy this column, such as an id. Repeatable."),
+        typer.Option(metavar="COLUMNS", help="Copy these columns, such as an id."),
     ] = None,
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Add a column for each class.")
@@ -92,10 +93,7 @@ def predict(
         check_output(out, "--out", [model, data])
     reading = Reading(header, separator, decimal, dates, missing)
     loaded, source, readable = _open(model, data, device, reading)
-    if keep and isinstance(source, Arrays):
-        raise ArgumentError(f"--keep copies columns of a table, but {data} holds arrays.")
-    kept = [source.choose(name) for name in keep or () if isinstance(source, Table)]
-    columns = [*kept, *_predictions(loaded, loaded.outputs(readable), probabilities)]
+    columns = [*_kept(source, keep), *_predictions(loaded, loaded.outputs(readable), probabilities)]
     report.print_notes(source.source, source.notes)
     if out is None:
         # As bytes, so that the file is UTF-8 whatever the locale.
@@ -104,6 +102,14 @@ def predict(
     else:
         write_atomically(out, csv_chunks(columns))
         report.section("Saved", [f"{out}, with a prediction for each of {len(source):,} rows"])
+
+
+def _kept(source: Table | Arrays, names: list[str] | None) -> list[Column]:
+    if isinstance(source, Table):
+        return [source.choose(name).as_written() for name in column_names(names, source)]
+    if names:
+        raise ArgumentError(f"--keep copies columns of a table, but {source.source} holds arrays.")
+    return []
 
 
 def _predictions(model: TableModel, outputs: Values, every_class: bool) -> list[Column]:

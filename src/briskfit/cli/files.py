@@ -46,6 +46,12 @@ def read_data(
     return read_table(path, expected, reading.header, separator)
 
 
+def column_names(given: list[str] | None, source: Table | arrays.Arrays) -> list[str]:
+    """Split each entry at its commas, unless they are part of a column's name."""
+    whole = [x for x in given or () if isinstance(source, Table) and source.find(x)]
+    return [name for x in given or () for name in ([x] if x in whole else x.split(","))]
+
+
 def load_network(path: Path, device: str = "cpu") -> Model:
     """From a model file, or from FANN's."""
     if path.suffix.lower() == ".net":

@@ -9,9 +9,10 @@ import typer
 
 from briskfit.cli import options, report
 from briskfit.cli.files import check_output, load_network
-from briskfit.formats.tables.table import counted
+from briskfit.formats.phrases import counted
 from briskfit.tabular import TRAINING
 from briskfit.tabular.loading import with_preprocessing
+from briskfit.tabular.targets import Classes
 
 
 def inspect(model: options.ModelPath, as_json: options.Json = False) -> None:
@@ -46,6 +47,8 @@ def export(
             lines = [f"{counted(len(inputs), 'number')} a row, unscaled and in this order:"]
             numbered = [(str(place), meaning) for place, meaning in enumerate(inputs)]
             report.section("Inputs", lines + report.aligned(numbered, "><"))
-        labels = getattr(preprocessing.target, "labels", None)
-        meaning = f"the probabilities of {labels}" if labels else preprocessing.target.name
+        target = preprocessing.target
+        meaning = (
+            f"the probabilities of {target.labels}" if isinstance(target, Classes) else target.name
+        )
         report.section("Outputs", [meaning])

@@ -11,6 +11,8 @@ import typer
 from briskfit.callbacks import Callback
 from briskfit.nn.callbacks.progress import describe
 
+_SHOWN = ("loss", "val_loss", "val_accuracy")
+
 
 class Progress(Callback):
     """One line that is redrawn on a terminal. Elsewhere, a new line every few seconds."""
@@ -36,9 +38,7 @@ class Progress(Callback):
         now = time.perf_counter()
         if now - self._shown >= self._interval:
             self._shown = now
-            shown = {
-                name: value for name, value in logs.items() if name.endswith(("loss", "l_accuracy"))
-            }
+            shown = {name: logs[name] for name in _SHOWN if name in logs}
             line = f"Epoch {epoch + 1} - {now - self._began:.1f}s - {describe(shown)}"
             if self._redraws:
                 self._redraw(line)

@@ -11,7 +11,7 @@ from typing import Any
 
 import typer
 
-from briskfit.formats.tables.table import counted, listed
+from briskfit.formats.phrases import counted, listed
 from briskfit.tabular import TRAINING
 from briskfit.tabular.model import TableModel
 from briskfit.tabular.preprocessing import Preprocessing
@@ -28,19 +28,19 @@ def printable(text: str) -> str:
 
 
 def section(title: str, lines: Iterable[str]) -> None:
+    """Print the lines beside a title in the margin. With no lines, nothing is printed."""
     width = max(60, shutil.get_terminal_size((120, 0)).columns - 1) - _MARGIN
+    wrapper = textwrap.TextWrapper(
+        width, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False
+    )
     for line in lines:
-        parts = textwrap.wrap(
-            printable(line), width, break_on_hyphens=False, break_long_words=False
-        )
-        for place, part in enumerate(parts):
-            typer.echo(
-                typer.style(title.ljust(_MARGIN), bold=bool(title)) + "  " * bool(place) + part
-            )
+        for part in wrapper.wrap(printable(line)):
+            typer.echo(typer.style(title.ljust(_MARGIN), bold=bool(title)) + part)
             title = ""
 
 
 def aligned(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
+    """A line for each row. `sides` has "<" or ">" for each column."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
         "  ".join(
@@ -64,15 +64,18 @@ def print_columns(preprocessing: Preprocessing, every: bool = False) -> None:
     if isinstance(target, Classes):
         task = f"classification into {len(target.labels):,} classes: {listed(target.labels, 10)}"
     else:
-        task = "regression" + f" of {target.width} outputs" * (target.width > 1)
+        task = f"regression of {target.width} outputs" if target.width > 1 else "regression"
     position = "" if preprocessing.has_header else "column "
     section("Target", [f"{position}{target.name}: {task}"])
     described = [(position + x.name, x.describe()) for x in preprocessing.features]
     aside = [(position + name, reason) for name, reason in preprocessing.set_aside.items()]
     for title, rows in (("Features", described), ("Set aside", aside)):
-        rest = [] if every or len(rows) <= _MOST_LINES else rows[_MOST_LINES // 2 :]
-        more = [f"and {len(rest):,} more, which `briskfit inspect` lists"] * bool(rest)
-        section(title, aligned(rows[: len(rows) - len(rest)], "<<") + more)
+        if every or len(rows) <= _MOST_LINES:
+            section(title, aligned(rows, "<<"))
+        else:
+            shown = aligned(rows[: _MOST_LINES // 2], "<<")
+            more = f"and {len(rows) - len(shown):,} more, which `briskfit inspect` lists"
+            section(title, [*shown, more])
 
 
 def print_training(model: TableModel) -> None:
@@ -95,26 +98,38 @@ def _figure(value: float) -> str:
 
 
 def print_scores(target: Target, scores: Scores, rows: str) -> None:
+    """`rows` says which rows were scored, as in "validation rows"."""
     on = f"on {scores['rows']:,} {rows}"
     if isinstance(target, Classes):
-        section("Accuracy", [f"{scores['accuracy']:.1%} {on}"])
-        if target.usual is not None:
-            usual, baseline = listed([target.labels[target.usual]]), scores["baseline_accuracy"]
-            verdict = "; the model does no better" * (scores["accuracy"] <= baseline)
-            section("Baseline", [f"{baseline:.1%} by always answering {usual}{verdict}"])
-        classes = [
-            (printable(label), f"{each['recall']:.1%}", "of", f"{each['rows']:,}")
-            for label, each in scores["classes"].items()
-        ]
-        if len(classes) <= _MOST_LINES:
-            section("By class", aligned(classes, "<><>"))
-        return
+        _print_accuracy(target, scores, on)
+    else:
+        _print_errors(scores, on)
+
+
+def _print_baseline(text: str, beaten: bool) -> None:
+    section("Baseline", [text if beaten else f"{text}; the model does no better"])
+
+
+def _print_accuracy(target: Classes, scores: Scores, on: str) -> None:
+    section("Accuracy", [f"{scores['accuracy']:.1%} {on}"])
+    if target.usual is not None:
+        usual, baseline = listed([target.labels[target.usual]]), scores["baseline_accuracy"]
+        text = f"{baseline:.1%} by always answering {usual}"
+        _print_baseline(text, scores["accuracy"] > baseline)
+    classes = [
+        (printable(label), f"{each['recall']:.1%}", "of", f"{each['rows']:,}")
+        for label, each in scores["classes"].items()
+    ]
+    if len(classes) <= _MOST_LINES:
+        section("By class", aligned(classes, "<><>"))
+
+
+def _print_errors(scores: Scores, on: str) -> None:
     errors = f"R² {scores['r2']:.3f}, RMSE {_figure(scores['rmse'])}, MAE {_figure(scores['mae'])}"
     section("Score", [f"{errors} {on}"])
-    if target.usual is not None:
-        baseline = scores["baseline_rmse"]
-        verdict = "; the model does no better" * (scores["rmse"] >= baseline)
-        section("Baseline", [f"RMSE {_figure(baseline)} by always answering the mean{verdict}"])
+    if (baseline := scores.get("baseline_rmse")) is not None:
+        text = f"RMSE {_figure(baseline)} by always answering the mean"
+        _print_baseline(text, scores["rmse"] < baseline)
 
 
 def describe(model: TableModel) -> dict[str, Any]:

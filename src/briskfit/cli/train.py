@@ -13,20 +13,21 @@ import typer
 from briskfit.backends import get_backend
 from briskfit.checks import positive, real
 from briskfit.cli import options, report
-from briskfit.cli.files import Reading, check_output, read_data
+from briskfit.cli.files import Reading, check_output, column_names, read_data
 from briskfit.cli.progress import Progress
 from briskfit.errors import ArgumentError, DivergenceError
 from briskfit.extras import needs_extra
 from briskfit.files import write_atomically
 from briskfit.formats.arrays import Arrays
 from briskfit.formats.model_file import checked_path
+from briskfit.formats.phrases import counted, listed
 from briskfit.formats.tables import Cells, Table
-from briskfit.formats.tables.table import counted, listed
 from briskfit.nn.callbacks.progress import History
 from briskfit.tabular import TRAINING, training
 from briskfit.tabular.preparing import Choices, prepare_arrays, prepare_table
 from briskfit.tabular.training import Settings
 
+_OUT, _HIDDEN = Path("model.safetensors"), ",".join(map(str, Settings.hidden))
 _PICTURES = (".png", ".svg", ".pdf", ".jpg")
 _DATA_SUFFIXES = (".csv", ".tsv", ".parquet", ".npz", ".train", ".onnx", ".net")
 
@@ -46,9 +47,7 @@ def _setting(text: str, metavar: str = "N", **limits: Any) -> Any:
 
 def train(
     data: options.DataPath,
-    out: Annotated[Path, typer.Option(metavar="MODEL", help="Where to save the model.")] = Path(
-        "model.safetensors"
-    ),
+    out: Annotated[Path, typer.Option(metavar="MODEL", help="Where to save the model.")] = _OUT,
     target: Annotated[
         str | None,
         typer.Option(metavar="COLUMN", help="What to predict: a name, or a position from 1."),
@@ -62,9 +61,7 @@ def train(
     drop: Annotated[list[str] | None, _columns("Leave these out.")] = None,
     categorical: Annotated[list[str] | None, _columns("Use these as categories.")] = None,
     numeric: Annotated[list[str] | None, _columns("Use these as numbers.")] = None,
-    hidden: Annotated[str, _setting("The hidden layers; 0 for none.", "SIZES")] = ",".join(
-        map(str, Settings.hidden)
-    ),
+    hidden: Annotated[str, _setting("The hidden layers; 0 for none.", "SIZES")] = _HIDDEN,
     epochs: Annotated[int, _setting("The most passes over the data.", min=1)] = Settings.epochs,
     rate: Annotated[float, _setting("Adam's first learning rate.", "RATE")] = Settings.rate,
     dropout: Annotated[float, _setting("After each hidden layer.", "SHARE")] = Settings.dropout,
@@ -91,14 +88,10 @@ def train(
 
     reading = Reading(header, separator, decimal, dates, missing)
     source = read_data(data, reading, "train", target, [target] if target else [])
-    drop, categorical, numeric = (_names(given, source) for given in (drop, categorical, numeric))
+    drop, categorical, numeric = (column_names(x, source) for x in (drop, categorical, numeric))
     choices = Choices(target, task, drop, categorical, numeric, validation, seed)
     if isinstance(source, Arrays):
         prepared = prepare_arrays(source, choices)
-    elif target is None:
-        raise ArgumentError(
-            f"Say which column to predict, with --target: {listed(source.names, 30)}."
-        )
     else:
         prepared = prepare_table(Cells(source, reading.spelling), choices)
     report.print_notes(source.source, source.notes)
@@ -116,11 +109,12 @@ def train(
         _draw(history, model.network.extras[TRAINING]["best_epoch"], plot)
     seconds = time.perf_counter() - began
     if as_json:
-        extra = {"model": str(out), "seconds": seconds, "notes": source.notes}
+        extra = {"model": str(out), "seconds": seconds, "notes": [*dict.fromkeys(source.notes)]}
         report.print_json(report.describe(model) | extra)
     else:
         report.print_training(model)
-        report.section("Saved", [f"{out}{f' and {plot}' if plot else ''}, after {seconds:.1f} s"])
+        written = f"{out} and {plot}" if plot else out
+        report.section("Saved", [f"{written}, after {seconds:.1f} s"])
 
 
 def _sizes(hidden: str) -> list[int]:
@@ -128,12 +122,6 @@ def _sizes(hidden: str) -> list[int]:
     if not all(word.isdecimal() and len(word) < 10 and int(word) > 0 for word in words):
         raise ArgumentError(f"--hidden takes sizes above 0, such as 128,64; got {hidden!r}.")
     return list(map(int, words))
-
-
-def _names(given: list[str] | None, source: Table | Arrays) -> list[str]:
-    """Split each entry at its commas, unless they are part of a column's name."""
-    whole = [x for x in given or () if isinstance(source, Table) and source.find(x)]
-    return [name for x in given or () for name in ([x] if x in whole else x.split(","))]
 
 
 def _check_outputs(data: Path, out: Path, plot: Path | None) -> None:

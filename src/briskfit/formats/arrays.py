@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 
 from briskfit.errors import DataError
 from briskfit.files import accessing
-from briskfit.formats.fann_files import read_train
-from briskfit.formats.tables.table import listed
+from briskfit.formats.fann_files import read_text, read_train
+from briskfit.formats.phrases import listed
 from briskfit.limits import check_memory
 
-_COUNTS = re.compile(rb"(?:\xef\xbb\xbf)?\s*(\d+)\s+(\d+)\s+(\d+)\s")
+_COUNTS = re.compile(r"\s*(\d{1,10})\s+(\d{1,10})\s+(\d{1,10})\s")
 _INPUT_NAMES = ("x", "inputs", "features", "images", "data")
 _TARGET_NAMES = ("y", "target", "targets", "label", "labels")
 
@@ -42,14 +42,13 @@ def is_fann(path: Path) -> bool:
     suffix = path.suffix.lower()
     if suffix not in (".train", ".test", ".data"):
         return False
-    with accessing(path, "read"), open(path, "rb") as file:
-        start = _COUNTS.match(file.read(256))
-        if start is None or suffix == ".train":
-            return start is not None
-        # A table of whole numbers starts in the same way, but its first three do not add up.
-        rows, inputs, outputs = map(int, start.groups())
-        file.seek(0)
-        return sum(len(line.split()) for line in file) == 3 + rows * (inputs + outputs)
+    text = read_text(path)
+    start = _COUNTS.match(text)
+    if start is None or suffix == ".train":
+        return start is not None
+    # A table of whole numbers starts in the same way, but its first three do not add up.
+    rows, inputs, outputs = map(int, start.groups())
+    return sum(len(line.split()) for line in text.splitlines()) == 3 + rows * (inputs + outputs)
 
 
 def read_fann(path: Path) -> Arrays:
@@ -85,6 +84,7 @@ def _choose(path: Path, present: list[str], part: str, target: str | None) -> li
     lowered = {name.lower(): name for name in present}
 
     def first(stems: tuple[str, ...], forms: list[str]) -> tuple[str | None, str]:
+        """The first name that is present, and its form."""
         found = [(form.format(stem), form) for form in forms for stem in stems]
         return next(((lowered[x], form) for x, form in found if x in lowered), (None, "{}"))
 

@@ -43,7 +43,7 @@ class Net(NamedTuple):
     scalings: tuple[Scaling, Scaling] | None
 
 
-def _read_text(path: FilePath) -> str:
+def read_text(path: FilePath) -> str:
     with accessing(path := as_path(path), "read"):
         content = path.read_bytes()
     # This tells UTF-8 from the UTF-16 that Windows tools write, in any text that starts in ASCII.
@@ -83,7 +83,7 @@ def _are_counts(values: Values, least: int = 0) -> bool:
 
 def read_train(path: FilePath) -> tuple[Values, Values]:
     """The inputs and the outputs in a `.train` file, as float64 arrays with a row for each pair."""
-    values = _numbers(_read_text(path), str(path))
+    values = _numbers(read_text(path), str(path))
     if len(values) < 3 or not _are_counts(values[:3], 1):
         raise FileFormatError(
             f"{path} must start with three positive integers: the numbers of rows, inputs and "
@@ -105,7 +105,7 @@ class _Fields:
 
     def __init__(self, path: FilePath) -> None:
         self.path = path
-        lines = _read_text(path).splitlines()
+        lines = read_text(path).splitlines()
         version = next((line.strip() for line in lines if line.strip()), "")
         if version not in ("FANN_FLO_2.1", "FANN_FLO_2.0"):
             fixed = version.startswith("FANN_FIX")

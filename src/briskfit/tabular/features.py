@@ -1,4 +1,8 @@
-"""How one column becomes inputs of a network. The network's first layer then scales them."""
+"""How one column becomes inputs of a network. The network's first layer then scales them.
+
+Each kind of feature has the same methods. `fit` learns from the training rows, `read` gives a
+value for each row of a table, and `encode` writes those to `out`, which is (rows, inputs) zeros.
+"""
 
 from __future__ import annotations
 
@@ -9,8 +13,8 @@ from typing import Any, Self
 import numpy as np
 
 from briskfit.backends.protocol import Values
+from briskfit.formats.phrases import counted, listed
 from briskfit.formats.tables import Cells, Column
-from briskfit.formats.tables.table import counted, listed
 
 #: Inputs for one column of categories. Rarer ones are treated alike.
 MOST_CATEGORIES = 256
@@ -41,16 +45,20 @@ class Number:
         size = float(np.abs(known).max())
         factor = 1.0 if 1e-4 < size < 1e18 else 10.0 ** -max(-300, round(np.log10(size)))
         dwarfed = np.std(known * factor) > 3 * (high - low) * factor
-        return cls(name, median, len(known) < len(values), factor, (high - low) / 4 * bool(dwarfed))
+        spread = (high - low) / 4 if dwarfed else 0.0
+        return cls(name, median, len(known) < len(values), factor, spread)
 
     @property
     def inputs(self) -> list[str]:
-        value = self.name if self.factor == 1 else f"{self.name} * {self.factor!r}"
-        compressed = [f"asinh(({self.name} - {self.median!r}) / {self.spread!r})"]
-        return [value, *[f"{self.name} is missing"] * self.flagged, *compressed * bool(self.spread)]
+        inputs = [self.name if self.factor == 1 else f"{self.name} * {self.factor!r}"]
+        if self.flagged:
+            inputs.append(f"{self.name} is missing")
+        if self.spread:
+            inputs.append(f"asinh(({self.name} - {self.median!r}) / {self.spread!r})")
+        return inputs
 
     def describe(self) -> str:
-        return "number" + f"; {self.median:g} where missing" * self.flagged
+        return f"number; {self.median:g} where missing" if self.flagged else "number"
 
     def read(self, cells: Cells, column: Column) -> Values:
         values = cells.numbers(column)
@@ -96,6 +104,7 @@ class Date(Number):
         return cls(name, float(np.median(known)), len(known) < len(values), cycles=tuple(cycles))
 
     def _waves(self) -> list[tuple[Any, float]]:
+        """The function and the period of each wave."""
         periods = [_CYCLES[cycle] for cycle in self.cycles]
         return [
             (wave, period / harmonic)
@@ -108,7 +117,7 @@ class Date(Number):
     def inputs(self) -> list[str]:
         days = f"{self.name} in days since 1970"
         waves = [f"{f.__name__}(2 pi * {days} / {period / _DAY!r})" for f, period in self._waves()]
-        return [days, *[f"{self.name} is missing"] * self.flagged, *waves]
+        return [days, f"{self.name} is missing", *waves] if self.flagged else [days, *waves]
 
     def describe(self) -> str:
         return "date: " + ", ".join(["trend", *[f"time of {cycle}" for cycle in self.cycles]])
@@ -121,7 +130,8 @@ class Date(Number):
         filled = np.where(missing, self.median, values)
         # Rounded, so that a wave which the dates never sample is exactly constant.
         waves = [wave(2 * np.pi * (filled / period % 1)).round(4) for wave, period in self._waves()]
-        for place, part in enumerate([filled / _DAY, *[missing] * self.flagged, *waves]):
+        flags = [missing] if self.flagged else []
+        for place, part in enumerate([filled / _DAY, *flags, *waves]):
             out[:, place] = part
 
 
@@ -146,11 +156,10 @@ class Category:
         return [f"{self.name} is {key or 'missing'}" for key in self.keys]
 
     def describe(self) -> str:
-        count = sum(map(bool, self.keys))
-        capped = "the most common " * (len(self.keys) == MOST_CATEGORIES)
-        return f"{capped}{count} categor{'y' if count == 1 else 'ies'}" + ", or missing" * (
-            "" in self.keys
-        )
+        text = counted(sum(map(bool, self.keys)), "category", "categories")
+        if len(self.keys) == MOST_CATEGORIES:
+            text = f"the most common {text}"
+        return f"{text}, or missing" if "" in self.keys else text
 
     def read(self, cells: Cells, column: Column) -> Values:
         keys, labels, codes = cells.categories(column)

@@ -25,6 +25,7 @@ def kind_of(cells: Cells, column: Column) -> str:
     """One of "number", "date" and "category". A few stray words do not make a category."""
     numbers = cells.glance(column, "number")
     known = numbers[~np.isnan(numbers)]
+    # Dates such as 20240131 read as numbers too.
     if len(known) and known.min() >= 19000101 and known.max() <= 20991231:
         return "number" if np.isinf(cells.glance(column, "date")).any() else "date"
     if isinstance(column.cells, np.ndarray):
@@ -56,37 +57,43 @@ def _counts_rows(values: Values) -> bool:
 
 def _choose(cells: Cells, column: Column, rows: Values, forced: str | None) -> Feature | str:
     """A feature fitted on `rows`, or the reason for having none."""
-    name, kind = column.name, forced or kind_of(cells, column)
-    if not forced and _IDENTIFIER.search(name):
+    kind = forced or kind_of(cells, column)
+    if not forced and _IDENTIFIER.search(column.name):
         # Few values, as in "shop id", name groups of rows and have no order.
         numbers = cells.glance(column, "number")
         kind = kind if (numbers[np.isfinite(numbers)] % 1).any() else "category"
     if kind == "category":
-        keys, _, codes = cells.categories(column)
-        feature = Category.fit(name, keys, codes[rows])
-        distinct = sum(map(bool, keys))
-        filled = len(codes) if keys[0] else np.count_nonzero(codes)
-        if len(feature.keys) == 1:
-            return "constant" if feature.keys[0] else "empty"
-        mostly_unique = distinct > max(FEW, filled / 2) or distinct == len(codes) > FEW / 2
-        return "identifier or free text" if mostly_unique and not forced else feature
-    every = cells.dates(column) if kind == "date" else cells.numbers(column)
+        return _as_category(cells, column, rows, bool(forced))
+    return _as_quantity(cells, column, rows, kind, bool(forced))
+
+
+def _as_category(cells: Cells, column: Column, rows: Values, forced: bool) -> Category | str:
+    keys, _, codes = cells.categories(column)
+    feature = Category.fit(column.name, keys, codes[rows])
+    if len(feature.keys) == 1:
+        return "constant" if feature.keys[0] else "empty"
+    distinct = sum(map(bool, keys))
+    # If any value is missing, that is category 0.
+    filled = len(codes) if keys[0] else np.count_nonzero(codes)
+    mostly_unique = distinct > max(FEW, filled / 2) or distinct == len(codes) > FEW / 2
+    return "identifier or free text" if mostly_unique and not forced else feature
+
+
+def _as_quantity(
+    cells: Cells, column: Column, rows: Values, kind: str, forced: bool
+) -> Number | str:
+    maker, read = (Date, cells.dates) if kind == "date" else (Number, cells.numbers)
+    name, every = column.name, read(column)
     values = every[rows]
     known = values[~np.isnan(values)]
     if not len(known):
         return "empty"
     if known.min() == known.max():
         # A mark that is either there or not still says something.
-        gaps = len(known) < len(values)
-        return (
-            (Date if kind == "date" else Number)(name, float(known[0]), True)
-            if gaps
-            else "constant"
-        )
-    if kind == "date":
-        return Date.fit(name, values)
-    counter = not forced and not _TIME.search(name) and _counts_rows(every)
-    return "row number" if counter else Number.fit(name, values)
+        return maker(name, float(known[0]), True) if len(known) < len(values) else "constant"
+    if kind == "number" and not forced and not _TIME.search(name) and _counts_rows(every):
+        return "row number"
+    return maker.fit(name, values)
 
 
 def choose_features(

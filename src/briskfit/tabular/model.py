@@ -103,6 +103,7 @@ class TableModel:
         return np.concatenate(parts).reshape(len(rows), -1)
 
     def _shaped(self, arrays: Arrays) -> Values:
+        """The inputs in the network's shape, if they differ only by flattening or axes of 1."""
         if self.preprocessing.features and TRAINING in self.network.extras:
             raise DataError(
                 f"The model was trained on a table, but {arrays.source} holds arrays. "
@@ -120,6 +121,7 @@ class TableModel:
         return arrays.x.reshape(-1, *wanted)
 
     def score(self, data: Data, target: str | None = None) -> Scores:
+        """The scores on the rows that have a true value. `target` names another column of them."""
         outputs = self.outputs(data)
         truth, rows = self.preprocessing.truth(data, target)
         scores = self.preprocessing.target.score(truth[rows], outputs[rows])

@@ -11,6 +11,7 @@ import numpy as np
 from briskfit.backends.protocol import Values
 from briskfit.errors import ArgumentError, DataError
 from briskfit.formats.arrays import Arrays
+from briskfit.formats.phrases import listed
 from briskfit.formats.tables import Cells
 from briskfit.tabular.kinds import choose_features, date_order
 from briskfit.tabular.preprocessing import Preprocessing, is_one_hot, target_cells
@@ -45,6 +46,7 @@ class Prepared(NamedTuple):
 
 
 def prepare_arrays(arrays: Arrays, choices: Choices) -> Prepared:
+    """Choose the task and split the rows. The inputs need no encoding."""
     if choices.drop or choices.categorical or choices.numeric:
         raise ArgumentError(
             f"--drop, --categorical and --numeric choose columns of a table, but {arrays.source} "
@@ -64,8 +66,12 @@ def prepare_arrays(arrays: Arrays, choices: Choices) -> Prepared:
 
 
 def prepare_table(cells: Cells, choices: Choices) -> Prepared:
+    """Choose the task, split the rows, and fit the features on those to train on."""
     table = cells.table
-    assert choices.target is not None
+    if choices.target is None:
+        raise ArgumentError(
+            f"Say which column to predict, with --target: {listed(table.names, 30)}."
+        )
     aim = table.choose(choices.target)
     dropped = {table.choose(name).name: "dropped" for name in choices.drop}
     forced = {table.choose(name).name: "category" for name in choices.categorical}

@@ -11,8 +11,8 @@ import numpy as np
 from briskfit.backends.protocol import Values
 from briskfit.errors import DataError, ShapeError
 from briskfit.formats.arrays import Arrays
+from briskfit.formats.phrases import counted, listed
 from briskfit.formats.tables import Cells, Column, Spelling, Table
-from briskfit.formats.tables.table import counted, listed
 from briskfit.limits import check_memory
 from briskfit.tabular.features import KINDS, Feature
 from briskfit.tabular.targets import Classes, Quantities, Target

@@ -10,9 +10,10 @@ import numpy as np
 
 from briskfit.backends.protocol import Values
 from briskfit.errors import DataError
+from briskfit.formats.phrases import counted, listed
 from briskfit.formats.tables import Cells, Column
 from briskfit.formats.tables.spellings import category_key
-from briskfit.formats.tables.table import counted, listed, spell
+from briskfit.formats.tables.table import spell
 from briskfit.limits import check_count
 from briskfit.tabular.kinds import FEW, kind_of
 
@@ -48,6 +49,7 @@ class Classes:
         return classes, classes >= 0
 
     def remember(self, truth: Values) -> None:
+        """Keep the best constant answer to the training rows, as a baseline for scores."""
         self.usual = int(np.bincount(truth).argmax())
 
     def score(self, truth: Values, outputs: Values) -> Scores:

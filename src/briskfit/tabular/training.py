@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,8 @@ _PATIENCE_STEPS, _PATIENCE_EPOCHS = 1500, (6, 150)
 
 @dataclass(frozen=True)
 class Settings:
+    """The command's options for training. `None` leaves one to the size of the data."""
+
     hidden: Sequence[int] = (128, 64)
     epochs: int = 1000
     rate: float = 0.003
@@ -36,50 +38,30 @@ class Settings:
     seed: int = 0
 
 
+class _Goal(NamedTuple):
+    """What differs between predicting classes and quantities."""
+
+    y: Values
+    last: layers.Layer
+    loss: str
+    metrics: list[str]
+    dtype: str
+    #: Joins the network after training, to undo the standardising of `y`.
+    to_units: layers.Layer | None = None
+
+
 def train(
     data: Prepared, settings: Settings, watchers: Sequence[callbacks.Callback] = ()
 ) -> tuple[TableModel, History]:
     """A model at its best weights. Its network's `extras[TRAINING]` record how it went."""
     rows, target = data.training, data.preprocessing.target
-    x, y, validated = data.x, data.y, rows < len(data.x)
-    target.remember(y[:rows])
-    if isinstance(target, Classes):
-        last, dtype = layers.Dense(len(target.labels), "softmax", name="probabilities"), "float32"
-        objective: dict[str, Any] = {
-            "loss": "sparse_categorical_crossentropy",
-            "metrics": ["accuracy"],
-        }
-        units = None
-    else:
-        mean, deviation = y[:rows].mean(axis=0), y[:rows].std(axis=0)
-        deviation[deviation == 0] = 1
-        extreme = is_blurred(y) or not ((deviation > 1e-30) & (deviation < 1e30)).all()
-        last, dtype = layers.Dense(target.width), "float64" if extreme else "float32"
-        y, objective = ((y - mean) / deviation).astype(dtype), {"loss": "mse"}
-        units = layers.Rescaling(deviation, mean, name="prediction")
-
-    start = [layers.Input(x.shape[1:], name="inputs"), *_scaling(x[:rows])]
-    network = Sequential(start, seed=settings.seed, dtype=dtype)
-    for size in settings.hidden:
-        # With biases of 0 every unit would bend at the mean, and curves would be learnt slowly.
-        biases = initializers.RandomUniform(-0.3, 0.3)
-        network.add(layers.Dense(size, "relu", bias_initializer=biases))
-        if settings.dropout:
-            network.add(layers.Dropout(settings.dropout))
-    network.add(last).compile(
-        optimizers.Adam(settings.rate),
-        **objective,
-        device=settings.device,
-        threads=settings.threads,
-    )
+    x, validated = data.x, rows < len(data.x)
+    target.remember(data.y[:rows])
+    goal = _classification(data.y, target) if isinstance(target, Classes) else _regression(data)
+    network, y = _network(x[:rows], goal, settings), goal.y
 
     batch_size = settings.batch_size or _batch_size(rows)
-    steps = math.ceil(rows / batch_size)
-    patience = settings.patience or int(np.clip(_PATIENCE_STEPS // steps, *_PATIENCE_EPOCHS))
-    # The loss on the training rows falls for ever, so there a gain must be worth having.
-    monitor, gain = ("val_loss", 1e-6) if validated else ("loss", 1e-4)
-    stopping = callbacks.EarlyStopping(monitor, gain, patience, restore_best_weights=True)
-    slowing = callbacks.ReduceLROnPlateau(monitor, 0.3, math.ceil(patience / 3), min_delta=gain)
+    stopping, slowing = _watch_for_stalls(math.ceil(rows / batch_size), validated, settings)
     history = network.fit(
         x[:rows],
         y[:rows],
@@ -90,8 +72,8 @@ def train(
         callbacks=[stopping, slowing, *watchers],
         verbose=0,
     )
-    if units is not None:
-        network.add(units)
+    if goal.to_units is not None:
+        network.add(goal.to_units)
     scored = slice(rows if validated else 0, None)
     network.extras[TRAINING] = {
         "training_rows": rows,
@@ -108,6 +90,54 @@ def train(
         "scores": target.score(data.y[scored], network.predict(x[scored])),
     }
     return TableModel(network, data.preprocessing), history
+
+
+def _classification(y: Values, target: Classes) -> _Goal:
+    last = layers.Dense(len(target.labels), "softmax", name="probabilities")
+    return _Goal(y, last, "sparse_categorical_crossentropy", ["accuracy"], "float32")
+
+
+def _regression(data: Prepared) -> _Goal:
+    seen = data.y[: data.training]
+    mean, deviation = seen.mean(axis=0), seen.std(axis=0)
+    deviation[deviation == 0] = 1
+    extreme = is_blurred(data.y) or not ((deviation > 1e-30) & (deviation < 1e30)).all()
+    dtype = "float64" if extreme else "float32"
+    y = ((data.y - mean) / deviation).astype(dtype)
+    to_units = layers.Rescaling(deviation, mean, name="prediction")
+    return _Goal(y, layers.Dense(y.shape[1]), "mse", [], dtype, to_units)
+
+
+def _network(x: Values, goal: _Goal, settings: Settings) -> Sequential:
+    """A compiled network that scales its inputs by the statistics of `x`."""
+    start = [layers.Input(x.shape[1:], name="inputs"), *_scaling(x)]
+    network = Sequential(start, seed=settings.seed, dtype=goal.dtype)
+    for size in settings.hidden:
+        # With biases of 0 every unit would bend at the mean, and curves would be learnt slowly.
+        biases = initializers.RandomUniform(-0.3, 0.3)
+        network.add(layers.Dense(size, "relu", bias_initializer=biases))
+        if settings.dropout:
+            network.add(layers.Dropout(settings.dropout))
+    return network.add(goal.last).compile(
+        optimizers.Adam(settings.rate),
+        goal.loss,
+        metrics=goal.metrics,
+        device=settings.device,
+        threads=settings.threads,
+    )
+
+
+def _watch_for_stalls(
+    steps: int, validated: bool, settings: Settings
+) -> tuple[callbacks.EarlyStopping, callbacks.ReduceLROnPlateau]:
+    """For epochs of that many steps: what ends the training, and what first lowers its rate."""
+    patience = settings.patience or int(np.clip(_PATIENCE_STEPS // steps, *_PATIENCE_EPOCHS))
+    # The loss on the training rows falls for ever, so there a gain must be worth having.
+    monitor, gain = ("val_loss", 1e-6) if validated else ("loss", 1e-4)
+    return (
+        callbacks.EarlyStopping(monitor, gain, patience, restore_best_weights=True),
+        callbacks.ReduceLROnPlateau(monitor, 0.3, math.ceil(patience / 3), min_delta=gain),
+    )
 
 
 def _batch_size(rows: int) -> int:

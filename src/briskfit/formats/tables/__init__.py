@@ -38,12 +38,12 @@ def read_table(
     if suffix in _NOT_TABLES:
         raise DataError(f"{path}: {suffix} files cannot be read as data. Use CSV or Parquet.")
     with needs_extra("tables", "Reading a table"):
-        from briskfit.formats.tables import arrow, delimited
+        from briskfit.formats.tables import arrow, delimited, text
     with accessing(path, "read"):
         if suffix in (".parquet", ".pq"):
             return arrow.read_parquet(path)
-        text = delimited.decode(str(path), _read_bytes(path))
-    return delimited.read_delimited(str(path), text, expected, header, separator)
+        decoded = text.decode(str(path), _read_bytes(path))
+    return delimited.read_delimited(str(path), decoded, expected, header, separator)
 
 
 def _read_bytes(path: Path) -> bytearray:

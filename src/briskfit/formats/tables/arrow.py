@@ -7,6 +7,7 @@ reading most tables. DLPack does not.
 from __future__ import annotations
 
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,8 @@ _MAYBE_GROUPED = r"^(nan|-?[1-9]\d{0,2}(\.\d{3})?|0)$"
 def from_arrow(name: str, chunks: Any) -> Column:
     """A column from a chunked array of any type that can be written as text."""
     if types.is_floating(chunks.type):
-        return Column.of(name, _floats(chunks.combine_chunks()))
+        array = chunks.combine_chunks()
+        return Column(name, _floats(array), np.arange(len(array)), partial(_texts, array))
     cells, codes = _distinct(chunks.cast(pyarrow.large_string()).combine_chunks())
     trimmed = compute.utf8_trim(cells, PADDING)
     if not trimmed.equals(cells):
@@ -37,8 +39,12 @@ def from_arrow(name: str, chunks: Any) -> Column:
         codes = merged[codes]
     numbers = _plain_numbers(cells) if len(cells) > _MANY else None
     if numbers is not None:
-        return Column(name, numbers, codes)
-    return Column(name, [cell or "" for cell in cells.to_pylist()], codes)
+        return Column(name, numbers, codes, partial(_texts, cells))
+    return Column(name, _texts(cells), codes)
+
+
+def _texts(array: Any) -> list[str]:
+    return [cell or "" for cell in array.cast(pyarrow.large_string()).to_pylist()]
 
 
 def _distinct(array: Any) -> tuple[Any, Any]:

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from briskfit.formats.phrases import counted, listed
 from briskfit.formats.tables.spellings import UNREADABLE, category_key, read_date, read_number
-from briskfit.formats.tables.table import Column, Table, counted, listed
+from briskfit.formats.tables.table import Column, Table
 
 Floats = NDArray[np.float64]
 #: The values of a column's cells under each convention.
@@ -115,11 +116,14 @@ class Cells:
         if len(bad):
             if bad.tolist() == [0]:
                 advice += " If the row gives units or headings, delete it."
-            others = f", and likewise in {counted(len(bad) - 1, 'more row')}" * (len(bad) > 1)
+            others = (
+                f", and likewise in {counted(len(bad) - 1, 'more row')}" if bad[1:].size else ""
+            )
             problem = f"expected {wanted}, got {listed([column.text(bad[0])])}{others}. {advice}"
             raise self.table.error(bad[0], column, problem)
 
     def _settle(self, column: Column, kind: str, decide: Callable[[Column, int], str]) -> Floats:
+        """Each row's value. If two conventions fit, `decide` is given a row where they differ."""
         readings, codes = self._read(column, kind), column.words[1]
         way, *other = readings
         if other:
@@ -172,6 +176,7 @@ class Cells:
             self.table.notes.append(f"Column {column.name!r}: read {reading} (see {option}).")
 
     def categories(self, column: Column) -> Categories:
+        """Each row's category, under which all its spellings go."""
         words, codes = column.words
         keyed = ["" if word.casefold() in self.missing else category_key(word) for word in words]
         counts = np.bincount(codes, minlength=len(words))
@@ -180,4 +185,9 @@ class Cells:
         labels = {keyed[place]: words[place] for place in order.tolist()}
         places = {key: place for place, key in enumerate(sorted(labels))}
         recoded = np.array([places.get(key, 0) for key in keyed], np.int32)[codes]
+        if twin := next((key for key in places if key and key + "." in places), None):
+            self.table.notes.append(
+                f"Column {column.name!r}: {labels[twin]!r} and {labels[twin + '.']!r} count as "
+                "different values. If they are one, spell them alike."
+            )
         return Categories(list(places), [labels[key] for key in places], recoded)

@@ -1,31 +1,26 @@
-"""CSV and its relatives. Libraries decode the text, find the separator and split the fields."""
+"""CSV and its relatives. Arrow splits the text into fields, below whatever header it has."""
 
 from __future__ import annotations
 
 import csv
 import itertools
-import math
 import re
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import charset_normalizer
 import numpy as np
 import pyarrow
 import pyarrow.csv
 
 from briskfit.errors import DataError
+from briskfit.formats.phrases import counted, listed
 from briskfit.formats.tables.arrow import from_arrow
 from briskfit.formats.tables.header import Layout, find_layout
-from briskfit.formats.tables.table import PADDING, Column, Table, counted, distinct_names, listed
+from briskfit.formats.tables.table import PADDING, Column, Table, distinct_names
+from briskfit.formats.tables.text import TOP_LINES, find_separator, prepare_quotes
 from briskfit.limits import available_threads
 
-#: In order of preference: text is hardly ever valid UTF-8 by chance.
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-#: The lines, and the characters, that are searched for the separator and the header.
-_TOP_LINES, _TOP_CHARACTERS = 200, 1 << 14
-_QUOTED = r'"(?:[^"]++|"")*+"'
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 
 
@@ -33,11 +28,11 @@ def read_delimited(
     source: str, text: str, expected: Collection[str], header: bool | None, separator: str | None
 ) -> Table:
     """The table in a text that `decode` gave. `source` is its name in messages."""
-    separator = separator or _find_separator(text)
-    text, quoted = _prepare(source, text, separator)
+    separator = separator or find_separator(text)
+    text, quoted = prepare_quotes(source, text, separator)
     top = _top_records(text, separator, quoted)
     if not any(map(any, top)):
-        raise DataError(f"{source} has no values in its first {_TOP_LINES} rows.")
+        raise DataError(f"{source} has no values in its first {TOP_LINES} rows.")
     layout = find_layout(top, expected, header)
     fields, row_numbers = _split(source, text, separator, quoted, layout)
 
@@ -60,72 +55,14 @@ def read_delimited(
     return table
 
 
-def decode(source: str, data: bytearray) -> str:
-    """The text, in which every line ends in one line feed, and the last is not empty."""
-    # The library ranks by how much a reading looks like prose, which tables never do.
-    matches = charset_normalizer.from_bytes(
-        data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
-    )
-    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
-    if match is None:
-        raise DataError(f"{source} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    # Fixed-width exports pad with NULs, and old DOS ones end in Ctrl-Z.
-    text = str(match).replace("\0", "").lstrip("\ufeff")
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    if not re.search(f"[^{PADDING}\x1a]", text):
-        raise DataError(f"{source} is empty.")
-    ends_well = text[-1] == "\n" and text[-2] not in "\n\x1a"
-    return text if ends_well else text.rstrip("\n\x1a") + "\n"
-
-
-def _find_separator(text: str) -> str:
-    # Whole lines, and several of them however long they are.
-    lines = text[: 64 * _TOP_CHARACTERS].split("\n", _TOP_LINES)[:-1]
-    enough = np.searchsorted(np.cumsum([len(line) for line in lines]), _TOP_CHARACTERS)
-    sample = "\n".join(lines[: max(3, int(enough))]) or text[:_TOP_CHARACTERS]
-    unquoted = re.sub(_QUOTED, "", sample)
-    candidates = [sign for sign in ",;\t|" if sign in unquoted]
-    if len(candidates) == 1:
-        return candidates[0]
-    # It takes longer to import than most tables take to read.
-    import clevercsv
-
-    # Cells hold spaces so often that those separate only where nothing else could.
-    dialect = clevercsv.Detector().detect(sample, delimiters=candidates or [" "])
-    return (dialect and dialect.delimiter) or next(iter(candidates), ",")
-
-
-def _prepare(source: str, text: str, separator: str) -> tuple[str, bool]:
-    """The text without spaces that would hide a field's quotes, and whether quotes are special."""
-    if separator == " ":
-        text = re.sub(r"(?m)^ | $", "", re.sub(r"[ \t]+", " ", text))
-    edge = re.escape(separator) + r"\n"
-    if separator != " " and re.search(rf'"(?: +[{edge}]|(?<= "))', text):
-        text = re.sub(rf"(?<![^{edge}]) *+({_QUOTED}) *+(?=[{edge}])", r"\1", text)
-    # A quote that opens a field and never closes it would swallow the rows below.
-    sound = re.match(rf'(?:[^"]++|(?<![^{edge}]){_QUOTED}(?=[{edge}])|(?<=[^{edge}])")*+', text)
-    assert sound is not None
-    if sound.end() == len(text):
-        return text, True
-    if separator == "\t":
-        # Tab-separated files are often written with no quoting at all.
-        return text, False
-    before = re.sub(rf"(?<![^{edge}]){_QUOTED}", "", text[: sound.end()])
-    row, column = before.count("\n") + 1, before[before.rfind("\n") + 1 :].count(separator) + 1
-    raise DataError(
-        f"{source}, row {row}, column {column}: the field opens with a quote but does not end "
-        'with one. Close it, and write a quote inside a field as "".'
-    )
-
-
 def _top_records(text: str, separator: str, quoted: bool) -> list[list[str]]:
+    """The first rows, which unlike those that Arrow splits may have any number of fields."""
     lines = (line[0] for line in re.finditer(r".*\n", text))
     quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     limit = csv.field_size_limit(len(text))
     try:
         records = itertools.islice(
-            csv.reader(lines, delimiter=separator, quoting=quoting), _TOP_LINES
+            csv.reader(lines, delimiter=separator, quoting=quoting), TOP_LINES
         )
         return [[cell.strip(PADDING) for cell in record] for record in records]
     finally:
@@ -201,8 +138,9 @@ def _rows_of_data(columns: list[Column]) -> Any:
 
 
 def _filled(column: Column) -> Any:
+    """For each row, whether its cell holds anything."""
     cells = column.cells
-    filled = np.array(list(map(bool, cells)), bool) if isinstance(cells, list) else cells == cells
+    filled = np.array(list(map(bool, cells)), bool) if isinstance(cells, list) else ~np.isnan(cells)
     return filled[column.codes]
 
 

@@ -34,20 +34,12 @@ def find_layout(
     width = max(lengths, key=lambda length: length * lengths[length])
     full = [records[place] for place in filled if len(records[place]) == width]
     used = sum(any(cells) for cells in zip(*full[len(full) // 2 :], strict=True))
-
-    def is_title(record: Record) -> bool:
-        count = sum(map(bool, record))
-        if record[0].startswith(("```", "sep=")) or (record[0][:1] == "#" and len(record) != width):
-            return True
-        padded = len(record) == width and bool(record[0]) and not is_value(record[0])
-        return count <= used / 2 and (len(record) != width or padded)
-
-    ballot = _Ballot(full)
-    rows = [place for place in filled if not is_title(records[place])] or filled
-    first = next((place for place in rows if ballot.is_data(records[place])), len(records))
+    rows = [place for place in filled if not _is_title(records[place], width, used)] or filled
     if header is False:
         return Layout(width, None, rows[0])
 
+    ballot = _Ballot(full)
+    first = next((place for place in rows if ballot.is_data(records[place])), len(records))
     # A position is no evidence, since the data is full of numbers too.
     names = {name_key(name) for name in expected if not is_value(name)}
     matches = {
@@ -67,6 +59,15 @@ def find_layout(
     shared = min(width, len(records[found]))
     padded = not any(any(cells[shared:]) for cells in (*full, records[found]))
     return Layout(width if padded else len(records[found]), found, found + 1)
+
+
+def _is_title(record: Record, width: int, used: int) -> bool:
+    """Whether it is a title or a comment, above rows of `width` fields that fill `used` columns."""
+    if record[0].startswith(("```", "sep=")) or (record[0][:1] == "#" and len(record) != width):
+        return True
+    # A spreadsheet pads a title to the table's width.
+    padded = len(record) == width and bool(record[0]) and not is_value(record[0])
+    return sum(map(bool, record)) <= used / 2 and (len(record) != width or padded)
 
 
 class _Ballot:

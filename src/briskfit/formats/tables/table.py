@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, SupportsIndex
@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from briskfit.errors import ArgumentTypeError, DataError, ShapeError
+from briskfit.formats.phrases import listed
 
 #: What exports leave around a cell: spaces of several kinds, NULs and byte-order marks.
 PADDING = " \t\r\n\0\u00a0\u200b\u3000\ufeff"
@@ -29,17 +30,6 @@ def name_key(name: str) -> str:
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()
 
 
-def listed(items: Iterable[Any], most: int = 8) -> str:
-    """Items for a message: quoted, cut short, and with a count in place of a long tail."""
-    every = [item[:57] + "..." if len(str(item)) > 60 else item for item in items]
-    rest = f" and {len(every) - most:,} more" if len(every) > most else ""
-    return ", ".join(map(repr, every[:most])) + rest
-
-
-def counted(count: int | np.integer[Any], noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 @dataclass(eq=False)
 class Column:
     """Row i holds `cells[codes[i]]`, so that work on a cell is done once however often it comes.
@@ -50,6 +40,8 @@ class Column:
     name: str
     cells: list[str] | NDArray[Any]
     codes: NDArray[Any]
+    #: Where `cells` are numbers from a file: gives their texts, which takes time.
+    read_texts: Callable[[], list[str]] | None = None
 
     @classmethod
     def of(cls, name: str, values: Any) -> Column:
@@ -73,6 +65,10 @@ class Column:
         numbers, places = np.unique(self.cells, return_inverse=True)
         whole = numbers.dtype.kind != "f"
         return list(map(str if whole else spell, numbers.tolist())), places[self.codes]
+
+    def as_written(self) -> Column:
+        """The column with its cells as the file has them: "1.50" and "+44", not 1.5 and 44."""
+        return self if self.read_texts is None else Column(self.name, self.read_texts(), self.codes)
 
     def text(self, row: SupportsIndex) -> str:
         cell = self.cells[self.codes[row]]
