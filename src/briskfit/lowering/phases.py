@@ -57,7 +57,19 @@ def row_local(step: Step, rows: Integer | None) -> frozenset[Buffer]:
 def cut(
     steps: Sequence[Step], sharing: Mapping[Step, Sharing], rows: Integer | None
 ) -> list[Phase]:
-    """Put each step in the earliest phase that its dependences allow."""
+    """The phases in which the rows are passed over the fewest times.
+
+    A copy of the weights that only the backward pass needs would part it from the forward pass,
+    whose results would then leave the cache. So the rows may do better to wait for a phase.
+    """
+    options = [_earliest(steps, sharing, rows, wait) for wait in (0, 1)]
+    return min(options, key=lambda phases: sum(bool(phase.rows) for phase in phases))
+
+
+def _earliest(
+    steps: Sequence[Step], sharing: Mapping[Step, Sharing], rows: Integer | None, wait: int
+) -> list[Phase]:
+    """Put each step in the earliest phase that its dependences allow, and rows after `wait`."""
     phases: list[Phase] = []
     levels: dict[Step, int] = {}
     local = {step: row_local(step, rows) for step in steps if sharing[step] is Sharing.ROWS}
@@ -65,7 +77,7 @@ def cut(
     for step in steps:
         touched = [users.setdefault(buffer, []) for buffer in step.reads | step.writes]
         parents = {other for each in touched for other in each if conflicts(other, step)}
-        level = 0
+        level = wait if step in local else 0
         for parent in parents:
             together = sharing[parent] is sharing[step] is not Sharing.RANGES
             if together and step in local:
@@ -74,7 +86,7 @@ def cut(
         levels[step] = level
         for each in touched:
             each.append(step)
-        if level == len(phases):
+        while level >= len(phases):
             phases.append(Phase())
         phase = phases[level]
         if sharing[step] is Sharing.WHOLE:

@@ -65,10 +65,10 @@ def last_long_axis(shape: Shape) -> int | None:
     return max((axis for axis, size in enumerate(shape) if size != 1), default=None)
 
 
-def padded(shape: Shape, lanes: int, outermost: int | None = None) -> Layout:
-    """C order, but for the `outermost` axis, with the last one padded to whole vectors."""
-    order = sorted(range(len(shape)), key=lambda axis: axis != outermost)
-    axis = last_long_axis(tuple(1 if i == outermost else size for i, size in enumerate(shape)))
+def padded(shape: Shape, lanes: int, rows: int | None = None, rows_first: bool = True) -> Layout:
+    """C order, with the last axis other than that of the `rows` padded to whole vectors."""
+    order = sorted(range(len(shape)), key=lambda axis: rows_first and axis != rows)
+    axis = last_long_axis(tuple(1 if i == rows else size for i, size in enumerate(shape)))
     return arrange(shape, order, axis, 1 if axis is None else fitted_lanes(shape[axis], lanes))
 
 

@@ -41,7 +41,9 @@ class Placement(dict[Buffer, Layout]):
         elif axis is not None and rows.in_lanes:
             layout = layouts.panels(shape, axis, rows.lanes)
         else:
-            return layouts.padded(shape, rows.lanes, outermost=axis)
+            # Threads that share a buffer each want their rows together. In one's own scratch, a
+            # stack stays in the order of time, in which a scan streams through it.
+            return layouts.padded(shape, rows.lanes, axis, rows_first=shape == buffer.shape)
         return layouts.staggered(layout, buffer.dtype.itemsize)
 
     def new_copy(self, source: Buffer, axis: int) -> Buffer:
