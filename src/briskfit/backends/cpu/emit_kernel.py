@@ -12,12 +12,13 @@ A map has no reduction and tiles of one point.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from briskfit.backends.cpu.builder import Module
 from briskfit.backends.cpu.emit_reduction import Reducer
 from briskfit.backends.cpu.emit_transpose import transpose
-from briskfit.backends.cpu.lookahead import Lookahead
+from briskfit.backends.cpu.lookahead import Errand, Lookahead
 from briskfit.backends.cpu.loops import Nest
 from briskfit.backends.cpu.plan import Plan
 from briskfit.backends.cpu.target import Target
@@ -34,15 +35,18 @@ class Emitted(NamedTuple):
 
 
 def emit_kernel(
-    module: Module, target: Target, plan: Plan, kernel: Kernel, sharing: Sharing
+    module: Module,
+    target: Target,
+    plan: Plan,
+    kernel: Kernel,
+    sharing: Sharing,
+    errands: Sequence[Errand],
 ) -> Emitted:
     nest = Nest(module, target, plan, kernel, sharing)
-    lookaheads = [Lookahead(nest, *gather) for gather in plan.lookaheads.get(kernel, ())]
+    lookaheads = [Lookahead(nest, errand) for errand in errands]
     with nest.tiles() as corner:
-        for lookahead in lookaheads:
-            lookahead.advance()
         if kernel.reduction:
-            Reducer(nest).reduce(corner)
+            Reducer(nest, lookaheads).reduce(corner)
         elif nest.schedule.across:
             transpose(nest, corner)
         else:

@@ -10,7 +10,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from briskfit.backends.cpu import rows
+from briskfit.backends.cpu import lookahead, rows
 from briskfit.backends.cpu.arithmetic import Indexer
 from briskfit.backends.cpu.builder import (
     POINTER,
@@ -177,6 +177,7 @@ class _Driver:
     def emit_work(self) -> None:
         code = self.code
         self.thread, self.threads = code.parameter(WORD), code.parameter(WORD)
+        self.errands = lookahead.errands(self.plan)
         self.define(rows.THREAD, self.thread)
         self.define(rows.THREADS, self.threads)
         own = code.binary("mul", self.word(Slot.SCRATCH_BYTES), self.thread)
@@ -263,7 +264,9 @@ class _Driver:
                 for inner in step.steps:
                     self._step(inner, sharing)
             return
-        name, arguments = emit_kernel(self.module, self.target, self.plan, step, sharing)
+        name, arguments = emit_kernel(
+            self.module, self.target, self.plan, step, sharing, self.errands.get(step, ())
+        )
         tripped = code.call(name, list(map(self._argument, arguments)), WORD)
         if any(buffer.guarded for buffer in step.writes):
             with code.when(code.binary("icmp ne", tripped, 0)):

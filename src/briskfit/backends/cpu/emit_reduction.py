@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
-from briskfit.backends.cpu import arithmetic, prefetch
+from briskfit.backends.cpu import arithmetic, lookahead, prefetch
 from briskfit.backends.cpu.bodies import Point
 from briskfit.backends.cpu.builder import BIT, Cell, Type, Value, constant, type_of
+from briskfit.backends.cpu.lookahead import Lookahead
 from briskfit.backends.cpu.loops import Nest, Units
 from briskfit.backends.cpu.tiling import operations, panel_width
 from briskfit.graph import integers, primitives
@@ -21,16 +22,20 @@ _UNROLLED, _UNROLLED_EPILOGUE = 24, 130
 
 
 class Reducer:
-    def __init__(self, nest: Nest) -> None:
+    def __init__(self, nest: Nest, lookaheads: Sequence[Lookahead]) -> None:
         assert nest.kernel.reduction
         self.nest, self.code, self.bodies = nest, nest.code, nest.bodies
         self.kind, self.variables, self.term, self.guards = nest.kernel.reduction
+        inside = lookahead.inside_sum(nest)
+        self.before, self.inside = ((), lookaheads) if inside else (lookaheads, ())
         self.points: list[Units] = []
         self.totals: list[Cell] = []
         self.winners: list[Cell] = []
 
     def reduce(self, corner: Units) -> None:
         nest, code, dtype = self.nest, self.code, self.term.dtype
+        for each in self.before:
+            each.advance()
         self.points = nest.tile(corner)
         for _ in self.points:
             start = primitives.identity(self.kind, dtype)
@@ -104,6 +109,7 @@ class Reducer:
         size = len(self.points) * (1 + operations(nest.kernel.terms))
         short = isinstance(remaining, int) and remaining * size <= _UNROLLED
         width = panel_width(axis.variable, kernels.loads_in(nest.kernel.terms), nest.plan.layouts)
+        width = width or lookahead.TERMS * bool(self.inside)
         if axis.lanes > 1:
             with nest.loop(axis.count // axis.lanes) as unit:
                 descend(unit)
@@ -113,6 +119,8 @@ class Reducer:
         elif width and not short:
             # Walk a panel at a time, so that the inner loop needs no division.
             with nest.loop(integers.ceil_divide(axis.count, width)) as panel:
+                for each in self.inside:
+                    each.advance()
                 first = {**units, axis.variable: panel * width}
                 prefetch.across_panels(nest, self.points, first, axis.variable)
                 count = integers.minimum(axis.count - panel * width, width)

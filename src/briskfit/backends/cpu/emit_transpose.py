@@ -7,6 +7,7 @@ from briskfit.backends.cpu.builder import Type, Value
 from briskfit.backends.cpu.loops import Nest, Units
 from briskfit.graph import integers
 from briskfit.graph.integers import Integer
+from briskfit.graph.nodes import Op
 
 
 def transpose(nest: Nest, corner: Units) -> None:
@@ -22,7 +23,8 @@ def transpose(nest: Nest, corner: Units) -> None:
         return code.convert("zext", code.splat(value, read.lanes), wide.element)
 
     first = corner[write.variable] * write.lanes
-    if len(nest.kernel.epilogue) == 1:
+    moves_only = all(node.op in (Op.LOAD, Op.CAST) for node in nest.kernel.epilogue)
+    if moves_only:
         vectors = [
             compute(integers.minimum(first + i, write.count - 1)) for i in range(write.lanes)
         ]
@@ -35,14 +37,16 @@ def transpose(nest: Nest, corner: Units) -> None:
     start = corner[read.variable] * read.lanes
 
     def put(count: Integer) -> None:
-        # Where the count is known, LLVM forwards the stores on the stack to the loads.
-        block = code.spill(columns)
+        # The stack cuts the vectors to another length. Where the count is known, LLVM sees through.
+        direct = isinstance(count, int) and read.lanes == write.lanes
+        block = None if direct else code.spill(columns)
         for line in nest.unrolled(count, read.lanes, isinstance(count, int)):
             point = nest.point({**corner, read.variable: start + line}, write.variable)
-            nest.bodies.store(store, nest.pick(block, turned, line), point)
+            value = nest.pick(block, turned, line) if block else columns[integers.resolve(line, {})]
+            nest.bodies.store(store, value, point)
 
     lines = integers.minimum(read.count - start, read.lanes)
-    if isinstance(lines, int) or len(nest.kernel.epilogue) > 1:
+    if isinstance(lines, int) or not moves_only:
         return put(lines)
     return code.either(
         nest.index.holds(lines - read.lanes), lambda: put(read.lanes), lambda: put(lines)
