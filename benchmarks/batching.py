@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import collections
 import functools
+import itertools
 import time
 import tracemalloc
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,10 +14,11 @@ from typing import Any
 import numpy as np
 
 from benchmarks.race import Entry, take_turns
+from benchmarks.timing import seconds_per_call
 from briskfit.batching import BatchConfig, BatchSampler, Collator
 from briskfit.batching.orders import STRATEGIES
 
-_BATCH = 32
+_BATCH, _SIZES = 32, (150, 2_000, 100_000)
 _LINE = "{:<24} {:>10} {:>10} {:>7} {:>7} {}"
 
 #: A name, the rows in a call, the ratio to reach, our call and PyTorch's.
@@ -33,20 +35,35 @@ def _sampler(sampling: str, rows: int) -> Callable[[], BatchSampler]:
     return functools.partial(BatchSampler, rows, BatchConfig(_BATCH, sampling=sampling), *columns)
 
 
-def pairs(rows: int) -> Iterator[Pair]:
-    """A sampler's call is one epoch, batch by batch. Both sides are made beforehand."""
+def sampler_pairs(rows: int) -> Iterator[Pair]:
+    """A sampler's call is one epoch, batch by batch. Both sides are made beforehand.
+
+    PyTorch's users balance classes by weights. It has nothing that stratifies or buckets, so
+    those two race its plain shuffle, and have no target.
+    """
     import torch
     from torch.utils import data
 
+    shuffled = data.RandomSampler(range(rows))
+    weighted = data.WeightedRandomSampler(torch.rand(rows, dtype=torch.float64), rows)
     theirs = {
-        "sequential": data.SequentialSampler(range(rows)),
-        "shuffle": data.RandomSampler(range(rows)),
-        "random": data.RandomSampler(range(rows), replacement=True),
-        "weighted": data.WeightedRandomSampler(torch.rand(rows, dtype=torch.float64), rows),
+        "sequential": (data.SequentialSampler(range(rows)), 5),
+        "shuffle": (shuffled, 5),
+        "random": (data.RandomSampler(range(rows), replacement=True), 5),
+        "weighted": (weighted, 5),
+        "balanced": (weighted, 5),
+        "stratified": (shuffled, 0),
+        "bucket": (shuffled, 0),
     }
-    for name, source in theirs.items():
+    for name, (source, target) in theirs.items():
         both = _sampler(name, rows)(), data.BatchSampler(source, _BATCH, drop_last=False)
-        yield name, rows, 5, functools.partial(_drain, both[0]), functools.partial(_drain, both[1])
+        ours, peer = (functools.partial(_drain, sampler) for sampler in both)
+        yield f"{name} {rows:,}", rows, target, ours, peer
+
+
+def padding_pairs() -> Iterator[Pair]:
+    import torch
+
     generator = np.random.default_rng(0)
     for count, step in ((32, ()), (32, (12,)), (256, (64,))):
         lengths = generator.integers(5, 100, count)
@@ -58,24 +75,21 @@ def pairs(rows: int) -> Iterator[Pair]:
 
 
 def _rate(call: Callable[[], Any], rows: int, seconds: float) -> float:
-    began, calls = time.perf_counter(), 0
-    while (elapsed := time.perf_counter() - began) < seconds or not calls:
-        call()
-        calls += 1
-    return rows * calls / elapsed
+    return rows / seconds_per_call(call, seconds)
 
 
-def race(rows: int, rounds: int, seconds: float) -> None:
+def race(sizes: Sequence[int], rounds: int, seconds: float) -> None:
     print(_LINE.format("million rows a second", "briskfit", "PyTorch", "ratio", "target", ""))
-    for name, count, target, *calls in pairs(rows):
+    for name, count, target, *calls in itertools.chain(*map(sampler_pairs, sizes), padding_pairs()):
         entries = Entry("briskfit", ""), Entry("torch", "")
         timers = [functools.partial(_rate, call, count, seconds) for call in calls]
         for call in calls:
             call()
         take_turns(list(zip(entries, timers, strict=True)), rounds, speed=float)
         ours, theirs = (entry.median / 1e6 for entry in entries)
-        figures = f"{ours:.2f}", f"{theirs:.2f}", f"{ours / theirs:.1f}×", f"{target}×"
-        print(_LINE.format(name, *figures, "" if ours >= target * theirs else "missed"))
+        figures = f"{ours:.2f}", f"{theirs:.2f}", f"{ours / theirs:.1f}×"
+        verdict = "" if ours >= target * theirs else "missed"
+        print(_LINE.format(name, *figures, f"{target}×" if target else "", verdict))
 
 
 def scaling(sizes: Sequence[int]) -> None:
@@ -97,12 +111,12 @@ def scaling(sizes: Sequence[int]) -> None:
 def main(arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser("python -m benchmarks batching", description=__doc__)
     add = parser.add_argument
-    add("--rows", type=int, default=100_000, help="for the samplers (default: 100000)")
+    add("--rows", type=int, nargs="+", default=_SIZES, help=f"for the samplers (default: {_SIZES})")
     add("--rounds", type=int, default=5, help="turns for each contender (default: 5)")
     add("--seconds", type=float, default=0.05, help="the length of a turn (default: 0.05)")
     add("--scaling", action="store_true", help="time one and ten million rows instead")
     options = parser.parse_args(arguments)
-    if min(options.rows, options.rounds, options.seconds) <= 0:
+    if min(*options.rows, options.rounds, options.seconds) <= 0:
         parser.error("--rows, --rounds and --seconds must be positive")
     if options.scaling:
         scaling([1_000_000, 10_000_000])

@@ -29,7 +29,7 @@ def jobs(library: Any, size: str, task: str) -> Iterator[tuple[str, Callable[[],
     rows, features, iterations = SIZES[size]
     generator = np.random.default_rng(0)
     x = generator.normal(size=(rows, features))
-    y = x[:, 0] * x[:, 1] + x[:, 2]
+    y: Any = x[:, 0] * x[:, 1] + x[:, 2]
     kind, first_call = library.MLPRegressor, {}
     if task == "classifier":
         kind, y, first_call = library.MLPClassifier, np.digitize(y, [-1, 1]), {"classes": [0, 1, 2]}

@@ -119,3 +119,10 @@ def test_errors(call, message):
     with pytest.raises(ValueError, match=message) as caught:
         call()
     assert isinstance(caught.value, BriskfitError)
+
+
+def test_padding_takes_the_type_of_all_the_samples():
+    collate = Collator(BatchConfig(pad_value=0.5))
+    assert collate([[1, 2], [1.5]]).data.tolist() == [[1, 2], [1.5, 0.5]]
+    with pytest.raises(ValueError, match="does not fit"):
+        collate([["a", "b"], ["c"]])

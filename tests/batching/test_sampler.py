@@ -208,3 +208,8 @@ def test_a_data_loader_takes_the_sampler_and_the_collator(need, workers):
             np.testing.assert_array_equal(batch.data[0], padded)
             np.testing.assert_array_equal(batch.data[1], picks)
             np.testing.assert_array_equal(batch.lengths, lengths[picks])
+
+
+def test_a_missing_label_is_an_error():
+    with pytest.raises(ValueError, match="none missing"):
+        BatchSampler(3, BatchConfig(sampling="stratified"), labels=["a", None, "b"])

@@ -204,3 +204,17 @@ def test_a_weight_cannot_be_copied_out_of_the_gradient():
 def test_merging_functions(name):
     pair = normal(3, 4), normal(3, 4, seed=1)
     np.testing.assert_allclose(getattr(layers, name)(pair), getattr(np, name)(*pair), atol=1e-6)
+
+
+def test_a_lambdas_output_shape_is_checked_in_each_of_its_forms():
+    x = normal(2, 4, 3)
+    for right in ((4, 3), [4, 3], (None, 3), lambda shape: shape):
+        assert layers.Lambda(np.sin, right)(x).shape == x.shape
+    for wrong in ((4, 2), [4], lambda shape: shape[:2]):
+        with pytest.raises(ValueError, match="output_shape"):
+            layers.Lambda(np.sin, wrong)(x)
+
+
+def test_bidirectional_needs_initial_states_for_both_ways():
+    with pytest.raises(ValueError, match="needs 2 arrays"):
+        layers.Bidirectional(layers.GRU(2))(normal(2, 4, 3), initial_state=[normal(2, 2)])

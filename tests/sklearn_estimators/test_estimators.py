@@ -136,6 +136,7 @@ def test_bad_parameters(options, message, classifier):
         (lambda m: m.fit(X, Y).partial_fit(X, Y[1:]), "inconsistent numbers"),
         (lambda m: m.fit(X, Y).partial_fit(X, Y + 1), r"not in classes_: \[3\]"),
         (lambda m: m.fit(X, Y).partial_fit(X, Y + 0.5), "Unknown label type"),
+        (lambda m: m.fit(X, Y).score(X, Y[1:]), "inconsistent numbers"),
         (lambda m: m.fit(X, X[:, 0]), "MLPRegressor"),
         (lambda m: m.fit(X, Y, X[:, 0]), "sample_weight has the value .* in row 2"),
         (lambda m: m.partial_fit(X, Y), "classes must be passed"),

@@ -107,6 +107,7 @@ class Collator:
         return _put_together(samples[0], "", batches, batches[main])
 
     def _join(self, column: list[Values], full: Values, path: str) -> Batch:
+        """One field's sequences, whose lengths before any truncation are `full`."""
         config = self.config
         lengths = config.kept_lengths(full, f"In {path}, sample" if path else "Sample")
         if lengths is not full:
@@ -120,26 +121,28 @@ class Collator:
             return Batch(_stacked(column, path), lengths, int(lengths[0]))
         width = int(config.padded_lengths(lengths.max()))
         gaps = (width - lengths).tolist()
-        filler = self._filler((max(gaps), *column[0].shape[1:]), column[0].dtype)
+        filler = self._filler(max(gaps), column)
         # One call copies every sample and every gap, and checks the shapes on its way.
         pieces = column * 2
         pieces[::2], pieces[1::2] = column, [filler[:gap] for gap in gaps]
         data = _joined(pieces, column, path)
         return Batch(data.reshape(len(column), width, *data.shape[1:]), lengths, width)
 
-    def _filler(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Values:
-        value = self.config.pad_value
-        if dtype.kind in "biu" and shape[0]:
-            with np.errstate(invalid="ignore"):
-                if np.array(value).astype(dtype) != value:
-                    raise ArgumentError(
-                        f"pad_value={value} does not fit samples of type {dtype}. "
-                        "Choose another, or convert the samples."
-                    )
-        return np.full(shape, np.array(value).astype(dtype))
+    def _filler(self, steps: int, column: list[Values]) -> Values:
+        """That many steps of padding, in the type that the joined samples will have."""
+        value, dtype = self.config.pad_value, np.result_type(*{sample.dtype for sample in column})
+        with np.errstate(invalid="ignore"):
+            cast = np.array(value).astype(dtype)
+        if steps and (dtype.kind in "US" or (dtype.kind in "biu" and cast != value)):
+            raise ArgumentError(
+                f"pad_value={value} does not fit samples of type {dtype}. "
+                "Choose another, or convert the samples."
+            )
+        return np.full((steps, *column[0].shape[1:]), cast)
 
 
 def _steps(sample: Any) -> int:
+    """The length of a sample's first field."""
     while isinstance(sample, tuple | Mapping) and sample:
         sample = _parts(sample)[0]
     return len(sample) if isinstance(sample, list | str) or np.ndim(sample) else 1
@@ -174,6 +177,7 @@ def _keys(sample: Any) -> set[Any] | None:
 
 
 def _put_together(like: Any, path: str, batches: Mapping[str, Batch], main: Batch) -> Batch:
+    """The inverse of `_take_apart`: the fields' batches, nested as the sample `like` is."""
     if path in batches:
         return batches[path]
     keys = like if isinstance(like, Mapping) else range(len(like))

@@ -150,7 +150,12 @@ class _ByClass(Shuffle):
         if labels.dtype.kind == "f" and np.isnan(labels).any():
             raise DataError(f"labels[{np.argmax(np.isnan(labels))}] is NaN, which is no class.")
         if labels.dtype.kind not in "iu" or labels.min() < 0 or labels.max() >= 2**16:
-            labels = np.unique(labels, return_inverse=True)[1]
+            try:
+                labels = np.unique(labels, return_inverse=True)[1]
+            except TypeError:
+                raise DataError(
+                    "labels must be all numbers or all strings, with none missing."
+                ) from None
         self.classes = _narrow(labels)
 
     def grouped(self, generator: Generator) -> Indices:

@@ -18,6 +18,7 @@ from briskfit.sklearn.base import Perceptron, has_stochastic_solver
 from briskfit.sklearn.inputs import is_plain
 from briskfit.sklearn.maths import ACTIVATIONS
 from briskfit.sklearn.network import Rows
+from briskfit.sklearn.parameters import our_errors
 
 
 class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
@@ -173,4 +174,5 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
         plain = predicted.ndim == 1 and kind in "biuU" and is_plain(y, kind, predicted.shape)
         if plain and sample_weight is None:
             return np.count_nonzero(predicted == y) / len(y)
-        return float(accuracy_score(y, predicted, sample_weight=sample_weight))
+        with our_errors():
+            return float(accuracy_score(y, predicted, sample_weight=sample_weight))

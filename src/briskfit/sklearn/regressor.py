@@ -18,6 +18,7 @@ from briskfit.sklearn.base import Perceptron, has_stochastic_solver
 from briskfit.sklearn.inputs import is_plain
 from briskfit.sklearn.maths import ACTIVATIONS, r_squared
 from briskfit.sklearn.network import Rows
+from briskfit.sklearn.parameters import our_errors
 
 _OUTPUTS = {"squared_error": "identity", "poisson": "exp"}
 
@@ -96,4 +97,5 @@ class MLPRegressor(RegressorMixin, Perceptron):  # type: ignore[misc]
         plain = is_plain(y, "iuf", outputs.shape) and np.isfinite(outputs).all()
         if plain and sample_weight is None and len(y) > 1:
             return r_squared(y.astype(np.float64, copy=False), outputs)
-        return float(r2_score(y, outputs, sample_weight=sample_weight))
+        with our_errors():
+            return float(r2_score(y, outputs, sample_weight=sample_weight))

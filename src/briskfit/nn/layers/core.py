@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from briskfit.errors import ArgumentError, ArgumentTypeError, ShapeError
+from briskfit.graph import trees
 from briskfit.graph.tracer import Array
 from briskfit.nn.arguments import real_type, whole
 from briskfit.nn.layers.activation import Activation
@@ -124,6 +125,10 @@ class Lambda(Layer):
         super().__init__(**options)
         if not callable(function):
             raise ArgumentTypeError(f"Lambda needs a function, got {function!r}.")
+        if not (callable(output_shape) or isinstance(output_shape, tuple | list | None)):
+            raise ArgumentTypeError(
+                f"output_shape must be the shape of one row, or a function; got {output_shape!r}."
+            )
         self.function, self.arguments = function, arguments or {}
         self._expected_shape = output_shape
 
@@ -133,10 +138,21 @@ class Lambda(Layer):
         )
         mode = {"training": training} if takes_training else {}
         outputs = apply(self.function, inputs, **self.arguments, **mode)
+        if self._expected_shape is not None:
+            self._check_shape(inputs, outputs)
+        return outputs
+
+    def _check_shape(self, inputs: Any, outputs: Any) -> None:
         expected = self._expected_shape
-        if isinstance(expected, tuple) and open_shape(outputs)[1:] != expected:
+        if callable(expected):
+            # As in Keras, the shapes that a function takes and gives include the batch.
+            expected = expected(trees.map_leaves(open_shape, inputs))[1:]
+        if len(trees.leaves(outputs)) != 1:
+            raise ShapeError(f"{self.name} gives several arrays, so leave out its output_shape.")
+        got = open_shape(trees.leaves(outputs)[0])[1:]
+        pairs = zip(expected, got, strict=False)
+        if len(expected) != len(got) or any(a != b and None not in (a, b) for a, b in pairs):
             raise ShapeError(
                 f"{self.name} has output_shape={expected}, "
-                f"but its function gives rows of shape {open_shape(outputs)[1:]}."
+                f"but its function gives rows of shape {got}."
             )
-        return outputs

@@ -63,6 +63,11 @@ class Bidirectional(Layer):
 
     def call(self, inputs: Array, initial_state: Any = None) -> Any:
         states, half = trees.leaves(initial_state), self.forward_layer._states
+        if states and len(states) != half + self.backward_layer._states:
+            raise ShapeError(
+                f"initial_state of {self.name} needs {half + self.backward_layer._states} arrays, "
+                f"the forward layer's and then the backward layer's; got {len(states)}."
+            )
         # As in Keras, it is the second layer's outputs that are reversed, whichever way it ran.
         flipped = self.forward_layer.go_backwards and self.forward_layer.return_sequences
         forward = trees.leaves(self.forward_layer(inputs, states[:half] or None))
@@ -107,7 +112,7 @@ class Residual(Layer):
 
     def __init__(self, layers: Iterable[Layer], **options: Any) -> None:
         super().__init__(**options)
-        self.layers = [layers] if isinstance(layers, Layer) else list(layers)
+        self.layers = list(layers) if isinstance(layers, Iterable) else [layers]
         if not self.layers or not all(isinstance(layer, Layer) for layer in self.layers):
             raise ArgumentTypeError(f"Residual takes a list of layers, got {layers!r:.80}.")
 
