@@ -1,12 +1,14 @@
 """The table of operations. A case is Python source; its last statement is its result."""
 
+import inspect
 import re
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 
-from briskfit import ops
+from briskfit import activations, ops
+from briskfit.graph.functions.definition import DEFINED
 
 _random = np.random.default_rng(7)
 _EDGES = [0, -0.0, 1, -1, 0.5, -2.5, 1.5, 7, 1e-20, -1e-20, 30, -80, 1e3, np.inf, -np.inf, np.nan]
@@ -47,6 +49,7 @@ class Case:
         *statements, result = source.split("; ")
         body = "; ".join([*statements, f"return {result}"])
         space = {"np": np, "special": special, "ops": ops, "windows": sliding_window_view}
+        space |= {"activations": activations, "defined": DEFINED}
         exec(f"def function({', '.join(self.names)}): {body}", space)
         self.function = space["function"]
 
@@ -66,10 +69,16 @@ def each(template, names):
     return [Case(template.replace("F", name)) for name in names.split()]
 
 
+def _operand_count(function):
+    return len(inspect.signature(function.partials).parameters) - 1
+
+
 _ANY_REAL = """np.negative np.positive np.abs np.fabs np.square np.reciprocal np.sign np.floor np.ceil
     np.trunc np.rint np.round np.cbrt np.exp np.exp2 np.expm1 np.sin np.cos np.tan np.arctan np.sinh
     np.cosh np.tanh np.arcsinh np.deg2rad np.rad2deg np.conjugate np.nan_to_num special.expit
-    special.erf special.erfc special.ndtr special.log_expit special.exp10"""
+    special.erf special.erfc special.ndtr special.log_expit special.exp10
+    activations.elu activations.selu activations.gelu activations.silu activations.softplus
+    activations.mish"""
 _POSITIVE = "np.sqrt np.log np.log2 np.log10 np.log1p"
 _UNIT = "np.arcsin np.arccos np.arctanh"
 _BINARY = """np.add np.subtract np.multiply np.divide np.maximum np.minimum np.fmax np.fmin np.hypot
@@ -83,6 +92,11 @@ SMOOTH = [
     *each("F(a)", _ANY_REAL),
     *each("F(positive)", _POSITIVE),
     *each("F(unit)", _UNIT),
+    # A new definition is tested by being there.
+    *[
+        Case(f"defined['{name}']({', '.join(['positive'] * _operand_count(function))})")
+        for name, function in DEFINED.items()
+    ],
     *each("F(column, v + 0.2), F(a, 0.3), F(-1.7, positive)", _BINARY),
     *each("F(t), F(t, 1), F(t, axis=(0, -1), keepdims=True), F(s), F(column, 1)", _REDUCTIONS),
     *each("F(a), F(t, 1), F(t, axis=-1)", "np.cumsum np.cumprod np.sort np.median"),
@@ -138,6 +152,7 @@ SMOOTH = [
         a[[0, 2, 0], [1, 1, 1]] = u; a[k] = v; a[k + 1][0] = s; a
         a[m] = s; b[a > 0] = np.sqrt(a[a > 0]) + b[a > 0]; a[a < 0] *= 3; a, b
         a[u > 0] = v; b[u < 0] += a[u < 0] * v; a, b
+        a[m] = ops.sigmoid(a[m]); b[b > 0] = activations.gelu(b[b > 0]); a, b
         a[m].sum(), a[m].mean(), np.max(a[m] * b[m]), a[u > 0].min(), np.where(a[m] > 0, a[m], 0).sum()
         y = np.zeros_like(a); y += b; y.T[0] = u; np.exp(b, out=y, where=m); y
         y = a[1:]; a *= 2; y[0] = 5; a.sort(); b.fill(s); y, a, b

@@ -6,12 +6,25 @@ import numpy as np
 import pytest
 from scipy import special
 
-from briskfit import grad, ops
+from briskfit import activations, grad, ops
 from briskfit.backends.cpu import CpuBackend
 from briskfit.graph import primitives
 from briskfit.graph.program import ROWS, Program
 from briskfit.graph.tracer import trace, tracing
 from cpu.steps import runnable_targets
+
+
+def normal_cdf(x):
+    """By the library's erfc, with a correction for rounding its argument to float64."""
+    exact = x * -np.sqrt(np.longdouble(0.5))
+    rounded = exact.astype(float)
+    lost = np.nan_to_num(exact - rounded) * np.exp(-exact * exact) / math.sqrt(math.pi)
+    return np.vectorize(math.erfc)(rounded) / 2 - lost
+
+
+def softplus(x):
+    return np.logaddexp(x, 0)
+
 
 #: The function, its reference, the largest argument in float32 and float64, and the error allowed.
 #: NumPy's long double is the reference where it is wider; SciPy's own error is in erf's allowance.
@@ -23,10 +36,15 @@ FUNCTIONS = {
     "sin": (np.sin, np.sin, (1e6, 1e14), 3),
     "cos": (np.cos, np.cos, (1e6, 1e14), 3),
     "arctan": (np.arctan, np.arctan, (1e38, 1e308), 3),
-    "tanh": (np.tanh, np.tanh, (1e38, 1e308), 4),
+    "tanh": (np.tanh, np.tanh, (1e38, 1e308), 3.5),
     "sigmoid": (ops.sigmoid, lambda x: 1 / (1 + np.exp(-x)), (86, 700), 3),
     "erf": (ops.erf, lambda x: special.erf(x.astype(float)), (1e38, 1e308), 5),
-    "erfc": (ops.erfc, lambda x: np.vectorize(math.erfc)(x.astype(float)), (9, 26), 10),
+    "erfc": (ops.erfc, lambda x: np.vectorize(math.erfc)(x.astype(float)), (9, 26), 8),
+    "ndtr": (special.ndtr, normal_cdf, (12.5, 37), 8),
+    "elu": (activations.elu, lambda x: np.where(x > 0, x, np.expm1(x)), (1e38, 1e308), 1.5),
+    "silu": (activations.silu, lambda x: x / (1 + np.exp(-x)), (86, 700), 3.5),
+    "softplus": (activations.softplus, softplus, (86, 700), 4.5),
+    "mish": (activations.mish, lambda x: x * np.tanh(softplus(x)), (86, 700), 5),
     "floor": (np.floor, np.floor, (1e38, 1e308), 0),
 }
 SPECIAL = [
@@ -55,11 +73,14 @@ def compiled(request):
     targets, dtype = runnable_targets(), np.dtype(request.param[1])
     x, y = (primitives.placeholder((ROWS,), dtype) for _ in range(2))
     with tracing(dtype):
-        results = [entry[0](trace(x)) for entry in FUNCTIONS.values()] + [trace(x) ** trace(y)]
+        results = [entry[0](trace(x)) for entry in FUNCTIONS.values()] + [
+            trace(x) ** trace(y),
+            activations.gelu(trace(x)),
+        ]
     backend = CpuBackend(targets.get(request.param[0], targets["host"]))
     call = backend.compile(Program([x, y], [result.node for result in results])).call
     return dtype, lambda x, y=None: dict(
-        zip([*FUNCTIONS, "power"], call(x, x if y is None else y), strict=True)
+        zip([*FUNCTIONS, "power", "gelu"], call(x, x if y is None else y), strict=True)
     )
 
 
@@ -100,6 +121,24 @@ def test_power_loses_digits_only_as_its_result_grows(compiled):
     )
     exact = x.astype(np.longdouble) ** y
     assert np.all(errors(call(x, y)["power"], exact) <= 2 + 3 * np.abs(np.log(exact)))
+
+
+def test_gelu_loses_digits_only_far_down_its_left_tail(compiled):
+    dtype, call = compiled
+    x = np.random.default_rng(0).uniform(-12, 12, 100_000).astype(dtype)
+    exact = x * normal_cdf(x.astype(np.longdouble))
+    reference_error = np.finfo(np.longdouble).eps / np.finfo(dtype).eps
+    assert np.all(
+        errors(call(x)["gelu"], exact) <= 7 + 2 * reference_error + 1.25 * np.minimum(x, 0) ** 2
+    )
+
+
+def test_squashing_functions_reach_their_limits_and_never_pass_them(compiled):
+    dtype, call = compiled
+    results = call(np.linspace(-1000, 1000, 200_001, dtype=dtype))
+    for name, low in {"tanh": -1, "sigmoid": 0, "erf": -1, "ndtr": 0}.items():
+        assert (results[name].min(), results[name].max()) == (low, 1), name
+    assert results["elu"].min() == -1
 
 
 def test_special_values_of_power(compiled):

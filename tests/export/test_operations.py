@@ -10,7 +10,7 @@ from compiler import cases
 from compiler.harness import Graph
 
 #: ONNX Runtime computes these in float32 alone.
-SINGLE = ("arctan", "erf", "erfc")
+SINGLE = ("arctan", "erf", "erfc", "ndtr", "gelu", "gelu_slope")
 
 
 @pytest.fixture

@@ -25,15 +25,7 @@ from briskfit.graph.functions.definition import DEFINED
 from briskfit.graph.nodes import Op
 from briskfit.graph.refusals import refuse
 
-#: The rules for partial derivatives, by the name of their ufunc.
-_RULES = {
-    **{
-        ufunc.__name__: PARTIALS[op]
-        for op in PARTIALS
-        if isinstance(ufunc := ARITHMETIC[op], np.ufunc)
-    },
-    **{name: function.partials for name, function in DEFINED.items()},
-}
+_RULES = {ARITHMETIC[op]: PARTIALS[op] for op in PARTIALS if isinstance(ARITHMETIC[op], np.ufunc)}
 #: These have no derivative, and give plain results that Python can branch on.
 _TESTS = frozenset(
     {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
@@ -240,7 +232,8 @@ def _space_of(values: Sequence[Any]) -> Space:
 
 
 def _elementwise(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
-    rule = _RULES.get(ufunc.__name__)
+    function = DEFINED.get(ufunc.__name__)
+    rule = function.partials if function else _RULES.get(ufunc)
     if rule is None and ufunc not in _TESTS:
         return _traced(ufunc, operands, {})
     space = _space_of(operands)

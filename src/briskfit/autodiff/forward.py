@@ -36,7 +36,7 @@ def _tangent(node: Node, changes: list[Node | None]) -> Node | None:
     total = None
     partials = None if rules.is_linear(node) else rules.partials(node)
     for position, change in enumerate(changes):
-        if change is None:
+        if change is None or (partials is not None and partials[position] is None):
             continue
         if partials is None:
             term = node.with_inputs([*node.inputs[:position], change, *node.inputs[position + 1 :]])

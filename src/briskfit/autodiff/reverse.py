@@ -53,7 +53,7 @@ def _operand_cotangents(
 ) -> Iterator[tuple[Node, Node]]:
     partials = None if rules.is_linear(node) else rules.partials(node)
     for position, operand in enumerate(node.inputs):
-        if not wanted[position]:
+        if not wanted[position] or (partials is not None and partials[position] is None):
             continue
         term = cotangent
         if node.op in rules.TRANSPOSES:

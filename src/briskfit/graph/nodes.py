@@ -109,7 +109,11 @@ class Node:
         return node
 
     def __repr__(self) -> str:
-        return f"<{self.op.name.lower()} {self.dtype}{list(self.shape)}>"
+        return f"<{self.name} {self.dtype}{list(self.shape)}>"
+
+    @property
+    def name(self) -> str:
+        return str(self.attribute) if self.op is Op.FUNCTION else self.op.name.lower()
 
     @property
     def rank(self) -> int:

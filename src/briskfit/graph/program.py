@@ -83,7 +83,7 @@ def _describe(inputs: Sequence[Node], roots: Sequence[Node]) -> tuple[list[str],
     lines, names = [], dict[Node, str]()
     for node in walk([*inputs, *roots]):
         names[node] = f"%{len(names)}"
-        words = [node.op.name.lower(), *[names[operand] for operand in node.inputs]]
+        words = [node.name, *[names[operand] for operand in node.inputs]]
         nested: list[str] = []
         if isinstance(body := node.attribute, Scan):
             nested, inner = _describe(body.parameters, body.results)
@@ -91,7 +91,7 @@ def _describe(inputs: Sequence[Node], roots: Sequence[Node]) -> tuple[list[str],
             words.append(str(body[2:]))
         elif node.op is Op.CONSTANT:
             words.append(repr(primitives.value_of(node).item()))
-        elif node.op is not Op.INPUT and node.attribute is not None:
+        elif node.op not in (Op.INPUT, Op.FUNCTION) and node.attribute is not None:
             words.append(str(node.attribute))
         lines.append(f"{names[node]}: {node.dtype}{list(node.shape)} = {' '.join(words)}")
         lines += ["    " + line for line in nested]

@@ -225,7 +225,7 @@ def describe(steps: Sequence[Step], names: dict[object, str] | None = None) -> s
     def expression(node: Node) -> str:
         if node.op is Op.CONSTANT:
             return f"{primitives.value_of(node):g}"
-        head = element(node.attribute) if node.op is Op.LOAD else node.op.name.lower()
+        head = element(node.attribute) if node.op is Op.LOAD else node.name
         parts = [str(node.attribute)] if node.op is Op.EXTENT else map(expression, node.inputs)
         return f"{head}({', '.join(parts)})".removesuffix("()")
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from briskfit import ops
 from briskfit.errors import ArgumentTypeError, ShapeError
+from briskfit.graph.functions import normal, rectifiers
 from briskfit.graph.numpy_api.shapes import axes_of
 from briskfit.graph.tracer import Array
 from briskfit.nn.arguments import look_up
@@ -45,7 +46,7 @@ def leaky_relu(x: Array, negative_slope: float = 0.2) -> Array:
 
 def elu(x: Array, alpha: float = 1.0) -> Array:
     """x above 0, and alpha · (eˣ - 1) below."""
-    return np.where(x > 0, x, alpha * np.expm1(np.where(x > 0, 0, x)))
+    return rectifiers.elu(x) if alpha == 1 else np.where(x > 0, x, alpha * rectifiers.elu(x))
 
 
 def selu(x: Array) -> Array:
@@ -57,20 +58,17 @@ def gelu(x: Array, approximate: bool = False) -> Array:
     """x · Φ(x), or its usual approximation."""
     if approximate:
         return x * ops.sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
-    # 1 + erf would cancel to nothing in the left tail.
-    return 0.5 * x * ops.erfc(x * -math.sqrt(0.5))
+    return normal.gelu(x)
 
 
 def silu(x: Array) -> Array:
     """x · sigmoid(x)."""
-    return x * ops.sigmoid(x)
+    return rectifiers.silu(x)
 
 
 def softplus(x: Array) -> Array:
     """log(1 + eˣ)."""
-    # One condition for both terms gives the right slope at 0, where maximum and abs would not.
-    above = x > 0
-    return np.where(above, x, 0) + np.log1p(np.exp(np.where(above, -x, x)))
+    return rectifiers.softplus(x)
 
 
 def softsign(x: Array) -> Array:
@@ -80,7 +78,7 @@ def softsign(x: Array) -> Array:
 
 def mish(x: Array) -> Array:
     """x · tanh(softplus(x))."""
-    return x * np.tanh(softplus(x))
+    return rectifiers.mish(x)
 
 
 def sigmoid(x: Array) -> Array:

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from briskfit.graph import primitives
+from briskfit.graph.functions.floats import head_of
 from briskfit.graph.nodes import Node, Op
-from briskfit.graph.tracer import Array, trace
+from briskfit.graph.tracer import Array
 from briskfit.lowering import maths
 
 
@@ -23,10 +23,7 @@ def expand(node: Node) -> Node:
 
 def _halves(x: Array) -> tuple[Array, Array]:
     """Two numbers that sum to x, each so short that products of such numbers are exact."""
-    bits = trace(primitives.bitcast(x.node, np.dtype(f"i{x.dtype.itemsize}")))
-    kept = bits & -(1 << (np.finfo(x.dtype).nmant // 2 + 1))
-    head = trace(primitives.bitcast(kept.node, x.dtype))
-    return head, x - head
+    return head_of(x), x - head_of(x)
 
 
 def _multiply_add(a: Array, b: Array, c: Array) -> Array:

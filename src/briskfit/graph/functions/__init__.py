@@ -5,4 +5,4 @@ interval, sum a series there, and undo the reduction. docs/tracing.md states the
 tests hold them to it.
 """
 
-from briskfit.graph.functions import angles, exponentials, logarithms, normal, sigmoids  # noqa: F401
+from briskfit.graph.functions import angles, exponentials, logarithms, normal, rectifiers, sigmoids  # noqa: F401

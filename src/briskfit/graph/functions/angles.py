@@ -11,14 +11,20 @@ import numpy as np
 from briskfit.graph.functions.definition import define
 from briskfit.graph.functions.floats import (
     by_width,
+    economised,
     fused,
     nearest,
     polynomial,
     short_parts,
+    with_sign_of,
 )
 from briskfit.graph.tracer import Array
 
 _HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487472")
+#: The series of each function, less its leading term and the next one's power, in powers of x².
+_SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(1, 11))
+_COSINE = tuple((-1) ** n / math.factorial(2 * n) for n in range(1, 11))
+_ARCTAN = tuple((-1) ** n / (2 * n + 1) for n in range(1, 24))
 
 
 def _sine(quarter_turns: int, x: Array) -> Array:
@@ -33,9 +39,10 @@ def _sine(quarter_turns: int, x: Array) -> Array:
         rest = fused(fine, -part, fused(coarse, -part, rest))
     # Far past the last argument that resolves a turn, only the result's range can be kept.
     rest = np.where(np.abs(rest) < 0.9, rest, x - x)
-    square, terms = rest * rest, by_width(x, 6, 10)
-    odd, even = ([(-1) ** n / math.factorial(2 * n + k) for n in range(1, terms)] for k in (1, 0))
-    sine = fused(polynomial(square, odd[:-1]), square * rest, rest)
+    square = rest * rest
+    odd = economised(_SINE, 0, 0.81, by_width(x, 4, 7))
+    even = economised(_COSINE, 0, 0.81, by_width(x, 4, 7))
+    sine = fused(polynomial(square, odd), square * rest, rest)
     cosine = fused(polynomial(square, even), square, 1)
     quadrant = bits + quarter_turns
     value: Array = np.where(quadrant & 1 == 0, sine, cosine)
@@ -64,10 +71,10 @@ def _arctan(x: Array) -> Array:
     above = np.where(steep, -1, np.where(middle, size - 1, size))
     small = above / np.where(steep, size, np.where(middle, size + 1, 1))
     square = small * small
-    series = [(-1) ** n / (2 * n + 1) for n in range(1, by_width(x, 9, 20))]
+    series = economised(_ARCTAN, 0, math.tan(math.pi / 8) ** 2, by_width(x, 5, 11))
     angle = fused(polynomial(square, series), square * small, small)
     angle = angle + np.where(steep, math.pi / 2, np.where(middle, math.pi / 4, 0 * square))
-    return np.where(x < 0, -angle, angle)
+    return with_sign_of(angle, x)
 
 
 define(

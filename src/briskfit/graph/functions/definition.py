@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from briskfit.graph import primitives
-from briskfit.graph.tracer import UFUNCS, Array, is_traced, promote, trace
+from briskfit.graph.tracer import UFUNCS, Array, is_traced, promote, trace, tracing
 
 #: Every function, by its name.
 DEFINED: dict[str, Function] = {}
@@ -28,6 +28,8 @@ class Function:
         expansion: The function on tracers, in terms of arithmetic and of other functions.
         portable: For ONNX, which cannot read a float's bits: a formula that does not. It is
             needed only if the expansion does, and ONNX has no operator for the function.
+        early_slope: For a function of one operand whose slope shares work with its value. The
+            two are then computed together, and the backward pass reads the stored slope.
         tame: Whether every finite operand gives a finite result.
     """
 
@@ -36,6 +38,7 @@ class Function:
     partials: Callable[..., tuple[Any, ...]]
     expansion: Callable[..., Array]
     portable: Callable[..., Array] | None = None
+    early_slope: bool = False
     tame: bool = False
 
     # With these, tracers and duals can take it for a ufunc.
@@ -61,7 +64,24 @@ class Function:
         return np.asarray(result, dtype)[()]
 
     def traced(self, *operands: Any) -> Array:
-        return trace(primitives.function(self, *promote(operands, floating=True)))
+        nodes = promote(operands, floating=True)
+        result = trace(primitives.function(self, *nodes))
+        if not self.early_slope:
+            return result
+        x = trace(nodes[0])
+        with tracing():
+            return _WITH_SLOPE.traced(result, x, *self.partials(result, x))
+
+
+#: A value, which takes its slope by x as an operand. Being read by both passes, the slope gets a
+#: buffer, and fusion then puts it in the value's kernel, where equal nodes are computed once.
+_WITH_SLOPE = Function(
+    "with_slope",
+    reference=lambda value, x, slope: value,
+    partials=lambda result, value, x, slope: (None, slope, None),
+    expansion=lambda value, x, slope: value,
+    tame=True,
+)
 
 
 def define(name: str, **parts: Any) -> Function:

@@ -1,4 +1,4 @@
-"""`exp` and `expm1`."""
+"""`exp` and `expm1`, and the pieces of them that other functions are built from."""
 
 from __future__ import annotations
 
@@ -10,48 +10,66 @@ import numpy as np
 from briskfit.graph.functions.definition import define
 from briskfit.graph.functions.floats import (
     by_width,
-    from_bits,
+    economised,
     fused,
-    nearest,
     polynomial,
+    power_of_two,
     short_parts,
 )
 from briskfit.graph.tracer import Array
 
 LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
+#: What is left of an exponent, once the nearest multiple of log 2 is taken off, is at most this.
+REST = 0.35
+_SERIES = tuple(1 / math.factorial(n) for n in range(2, 16))
 
 
-def _exponential_parts(x: Array) -> tuple[Array, Array]:
-    """(h, q) with exp(x) = 2h·(1 + q). Halving h lets the largest finite results through."""
+def ln2_parts(x: Array) -> list[float]:
+    """log 2 as a head, whose product with any exponent of such a float is exact, and a tail."""
+    return short_parts(LN2, np.finfo(x.dtype).nmant - 11, 2)
+
+
+def reduced(x: Array, sign: int = 1, offset: int = 0) -> tuple[Array, Array]:
+    """(p, r) with exp(sign·x)·2ᵒᶠᶠˢᵉᵗ = p·exp(sign·r), where p is a power of 2 and r is small."""
+    whole, power = power_of_two(x, sign / math.log(2), offset)
+    for part in ln2_parts(x):
+        x = fused(whole, -sign * part, x)
+    return power, x
+
+
+def exp_series(like: Array) -> list[float]:
+    """The coefficients of exp(r), for r within `REST`."""
+    return [1.0, 1.0, *economised(_SERIES, -REST, REST, by_width(like, 5, 10))]
+
+
+def small_expm1(rest: Array) -> Array:
+    return fused(polynomial(rest, exp_series(rest)[2:]), rest * rest, rest)
+
+
+def _halved(x: Array) -> tuple[Array, Array]:
+    """(h, r) with exp(x) = 2h·exp(r). Halving h lets the largest finite results through."""
     form = np.finfo(x.dtype)
-    whole, bits = nearest(x, 1 / math.log(2))
-    for part in short_parts(LN2, form.nmant - 11, 2):
-        x = fused(whole, -part, x)
-    series = [1 / math.factorial(n) for n in range(2, by_width(x, 8, 14))]
-    half_scale = from_bits((bits + (form.maxexp - 2)) << form.nmant)
-    return half_scale, fused(polynomial(x, series), x * x, x)
-
-
-def _clamp_exponent(x: Array) -> Array:
-    form = np.finfo(x.dtype)
-    return np.clip(x, form.minexp * math.log(2), (form.maxexp + 0.25) * math.log(2))
+    within = np.clip(x, form.minexp * math.log(2), (form.maxexp + 0.25) * math.log(2))
+    return reduced(within, offset=-1)
 
 
 def _exp(x: Array) -> Array:
-    half_scale, rest = _exponential_parts(_clamp_exponent(x))
-    return fused(rest, 2, 2) * half_scale
-
-
-def expm1_in_range(x: Array) -> Array:
-    half_scale, rest = _exponential_parts(x)
-    return 2 * fused(half_scale, rest, half_scale - 0.5)
+    half, rest = _halved(x)
+    return polynomial(rest, [2 * coefficient for coefficient in exp_series(x)]) * half
 
 
 exp = define("exp", reference=np.exp, partials=lambda result, x: (result,), expansion=_exp)
+
+
+def _expm1(x: Array) -> Array:
+    half, rest = _halved(x)
+    return 2 * fused(half, small_expm1(rest), half - 0.5)
+
+
 define(
     "expm1",
     reference=np.expm1,
     partials=lambda result, x: (np.exp(x),),
-    expansion=lambda x: expm1_in_range(_clamp_exponent(x)),
+    expansion=_expm1,
     portable=lambda x: np.tanh(x / 2) * (np.exp(x) + 1),
 )

@@ -7,17 +7,20 @@ import math
 import numpy as np
 
 from briskfit.graph.functions.definition import define
-from briskfit.graph.functions.exponentials import LN2
+from briskfit.graph.functions.exponentials import ln2_parts
 from briskfit.graph.functions.floats import (
     bits_of,
     by_width,
+    economised,
     from_bits,
     fused,
     polynomial,
-    short_parts,
 )
 from briskfit.graph.nodes import INT32
 from briskfit.graph.tracer import Array
+
+#: (atanh(s) / s - 1) / s², in powers of s².
+ATANH = tuple(1 / n for n in range(3, 39, 2))
 
 
 def _log(x: Array) -> Array:
@@ -28,8 +31,9 @@ def _log(x: Array) -> Array:
     # log(1 + e) = 2·atanh(s) for s = e / (2 + e), and 2s = e - s·e keeps the leading term exact.
     ratio = excess / (2 + excess)
     square = ratio * ratio
-    tail = square * polynomial(square, [2 / n for n in range(3, by_width(x, 11, 23), 2)])
-    high, low = short_parts(LN2, form.nmant - 11, 2)
+    series = economised(ATANH, 0, 0.0295, by_width(x, 3, 7))
+    tail = square * polynomial(square, [2 * coefficient for coefficient in series])
+    high, low = ln2_parts(x)
     whole = exponent.astype(INT32).astype(x.dtype)
     value = fused(whole, high, excess + fused(ratio, tail - excess, whole * low))
     special = np.where(x == 0, -math.inf, np.where(x < 0, math.nan, x))

@@ -11,7 +11,7 @@ import numpy as np
 
 from briskfit.graph import primitives
 from briskfit.graph.functions.logarithms import power
-from briskfit.graph.functions.normal import erfc
+from briskfit.graph.functions.rectifiers import softplus
 from briskfit.graph.nodes import BOOL, Op
 from briskfit.graph.refusals import refuse
 from briskfit.graph.tracer import (
@@ -215,9 +215,8 @@ _FLOATING_FORMULAS: dict[str, Callable[..., Array]] = {
     "log10": lambda x: _snapped(np.log(x) / math.log(10)),
     "logaddexp": _logaddexp,
     "logit": lambda x: np.log(x / (1 - x)),
-    "log_expit": lambda x: -_logaddexp(-x, np.zeros_like(x)),
+    "log_expit": lambda x: -softplus(-x),
     "xlogy": lambda x, y: np.where((x == 0) & ((y <= 0) | (y == math.inf)), 0, x * np.log(y)),
-    "ndtr": lambda x: erfc(x * -math.sqrt(0.5)) / 2,
     "hypot": _hypot,
     "tan": lambda x: np.sin(x) / np.cos(x),
     "arctan2": _arctan2,
