@@ -82,7 +82,7 @@ class Layer(Holder):
 
     def __setattr__(self, name: str, value: Any) -> None:
         # A user's `call` is traced again anyway, which shows every change to what it reads.
-        if is_builtin(self.call) or name == "activity_regularizer":
+        if name == "activity_regularizer" or (name[0] != "_" and is_builtin(self.call)):
             super().__setattr__(name, value)
         else:
             object.__setattr__(self, name, value)
