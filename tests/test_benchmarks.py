@@ -21,6 +21,8 @@ from benchmarks.description import (
     Residual,
     Workload,
 )
+from benchmarks.interfaces import race as interfaces
+from benchmarks.interfaces.jobs import Job
 from benchmarks.race import Entry
 
 BLOCKS = (
@@ -144,3 +146,12 @@ def test_the_command(need, pytestconfig):
     assert tiny["peer"].startswith("sklearn")
     assert custom["peer"] == "briskfit built-in"
     assert result["geometric_mean"] == pytest.approx(tiny["briskfit"] / tiny["peer_figure"])
+
+
+@pytest.mark.parametrize("peer", ["torch", "jax"])
+def test_peers_do_the_same_jobs_through_their_interfaces(peer, need):
+    need(peer)
+    job = Job("all", workloads.TINY, "fit", 80, 2, validated=True, weighted_by="class")
+    for each in (job, Job("stream", workloads.TINY, "stream", 64)):
+        # The race ends with an error unless every set-up gives briskfit's loss.
+        assert len(interfaces.run(each, [peer], rounds=1, seconds=1e-6)) > 1

@@ -23,6 +23,7 @@ class Script:
     def __init__(self, job: Job, data: Data, variant: str) -> None:
         self.job, self.data, self.generator = job, data, np.random.default_rng(0)
         weights = list(map(jnp.array, job.model.weights()))
+        self.unpack: Any
         parameters, self.unpack = ravel_pytree(weights) if variant == "flat" else (weights, list)
         self.optimizer = optax.adam(LEARNING_RATE)
         self.state = parameters, self.optimizer.init(parameters)

@@ -136,11 +136,20 @@ def test_every_row_is_as_likely_in_every_place(sampling):
     assert any(len(set(order)) < 7 for order in orders) == (sampling == "random")
 
 
-def test_a_long_shuffle_is_a_uniform_permutation():
-    order = make("shuffle", 100_000).order(0)
-    assert (np.sort(order) == np.arange(100_000)).all()
-    for before in (np.arange(100_000), np.roll(order, 1)):
-        assert stats.chisquare(np.histogram2d(before, order, 20)[0].ravel()).pvalue > 1e-3
+@pytest.mark.parametrize("n", [20_480, 2**15, 2**16 + 64, 102_400])
+def test_a_long_shuffle_is_a_uniform_permutation(n):
+    def cells(first, second):
+        return stats.chisquare(np.bincount(16 * first + second, minlength=256)).statistic
+
+    sampler, places, spreads = make("shuffle", n), np.arange(n), []
+    for order in map(sampler.order, range(8)):
+        assert (np.sort(order) == places).all()
+        # A weak mixer shows between rows that are a power of two apart, in high bits or in low.
+        pairs = [(places, order), *[(order[:-gap], order[gap:]) for gap in (1, 32, 2**14)]]
+        for first, second in pairs:
+            spreads += [cells(first * 16 // n, second * 16 // n), cells(first % 16, second % 16)]
+    # Each is a chi-square of 225 to 255 degrees of freedom, with a deviation of about 22.
+    assert min(spreads) > 130 and max(spreads) < 360
 
 
 def test_buckets_hold_similar_lengths_in_no_order():
