@@ -24,7 +24,7 @@ from briskfit.errors import BriskfitError, DivergenceError
 from briskfit.layers import Input, Layer
 from briskfit.models import Model, Sequential
 from briskfit.models import load_model as load
-from briskfit.nn.callbacks.progress import History
+from briskfit.nn.callbacks.history import History
 from briskfit.transforms import grad, jacobian, jit
 
 if TYPE_CHECKING:

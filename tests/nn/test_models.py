@@ -154,7 +154,8 @@ def test_each_epoch_sees_every_row_once_in_a_new_order():
 
     x = np.arange(64.0)[:, None]
     model = identity(1, "mse", metrics=[first_of_batch])
-    history = model.fit(x, x * 0, epochs=3, batch_size=4, verbose=0).history
+    config = bf.BatchConfig(4, seed=0)  # Two random orders can give the same mean.
+    history = model.fit(x, x * 0, epochs=3, batching=config, verbose=0).history
     assert history["loss"] == [np.mean(x**2)] * 3
     assert len(set(history["first_of_batch"])) == 3
 

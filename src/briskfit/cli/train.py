@@ -22,7 +22,7 @@ from briskfit.formats.arrays import Arrays
 from briskfit.formats.model_file import checked_path
 from briskfit.formats.phrases import counted, listed
 from briskfit.formats.tables import Cells, Table
-from briskfit.nn.callbacks.progress import History
+from briskfit.nn.callbacks.history import History
 from briskfit.tabular import TRAINING, training
 from briskfit.tabular.preparing import Choices, prepare_arrays, prepare_table
 from briskfit.tabular.training import Settings

@@ -1,5 +1,5 @@
 """Padding, under its older Keras name."""
 
-from briskfit.nn.data.utils import pad_sequences
+from briskfit.nn.data.preparation import pad_sequences
 
 __all__ = ["pad_sequences"]

@@ -12,7 +12,7 @@ import numpy as np
 from briskfit import callbacks, initializers, layers, optimizers
 from briskfit.backends.protocol import Values
 from briskfit.nn.arrays import chunks
-from briskfit.nn.callbacks.progress import History
+from briskfit.nn.callbacks.history import History
 from briskfit.nn.models.sequential import Sequential
 from briskfit.tabular import TRAINING
 from briskfit.tabular.model import TableModel

@@ -6,6 +6,7 @@ import ctypes
 import time
 import types
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +37,7 @@ _MEASURES = slice(int(Slot.SHARED_BYTES), Slot.BARRIERS + 1)
 _NOBODY: Counter = types.SimpleNamespace(iterations=0)
 
 #: A view of this type gives an array's address in a sixth of the time of `array.ctypes.data`.
-_Bytes = ctypes.c_char * 0
+_Bytes: Any = ctypes.c_char * 0
 _Measure = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.py_object)
 
@@ -155,6 +156,8 @@ class _Call:
 
 
 class Executable:
+    """The CPU's `protocol.Executable`. It compiles when it first sees how its inputs lie."""
+
     def __init__(
         self, program: Program, state: Sequence[Tensor], target: Target, threads: int
     ) -> None:

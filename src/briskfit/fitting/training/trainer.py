@@ -20,7 +20,8 @@ from briskfit.fitting.training.stepping import Constraints, Descent, LineSearch,
 from briskfit.fitting.trust_region import Bounds
 from briskfit.nn import losses, optimizers
 from briskfit.nn.arguments import float_width, one_of, real, whole
-from briskfit.nn.callbacks.progress import Display, History
+from briskfit.nn.callbacks.history import History
+from briskfit.nn.callbacks.progress import Display
 from briskfit.nn.seeds import optional_seed
 
 #: With an optimizer, `fit` ends after this many steps in a row without a new lowest cost.

@@ -1,4 +1,4 @@
-"""What `fit` shows and returns: a bar on a terminal, plain lines elsewhere, and the history."""
+"""What `fit` shows: a bar on a terminal, and plain lines elsewhere."""
 
 from __future__ import annotations
 
@@ -11,37 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from briskfit.batching import BatchStatistics
 from briskfit.nn.arguments import one_of
-from briskfit.nn.callbacks.plots import plot_curves
 from briskfit.nn.programs.loops import Watcher
 from briskfit.nn.programs.totals import Logs
 
 #: Seconds before a pass gets a bar. Drawing one would cost a shorter pass more than its work.
 _PATIENCE = 0.1
-
-
-class History:
-    """`history` has a list of values, one an epoch, for the loss and each metric."""
-
-    def __init__(self, params: dict[str, Any]) -> None:
-        self.params = params
-        self.epoch: list[int] = []
-        #: The sizes and the padding of the training batches, over all epochs.
-        self.batching = BatchStatistics()
-        self.history: dict[str, list[Any]] = {}
-        #: The epochs of each name's values, since validation may skip some.
-        self._recorded_in: dict[str, list[int]] = {}
-
-    def record(self, epoch: int, logs: Logs) -> None:
-        self.epoch.append(epoch)
-        for name, value in logs.items():
-            self.history.setdefault(name, []).append(value)
-            self._recorded_in.setdefault(name, []).append(epoch)
-
-    def plot(self, path: Any = None) -> Any:
-        """Draw the curves with matplotlib, save them to `path` if given, and return the figure."""
-        return plot_curves(self._recorded_in, self.history, path)
 
 
 def check_verbose(verbose: Any) -> int:

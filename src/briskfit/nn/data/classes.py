@@ -27,10 +27,15 @@ def classes_of(targets: Column, output: Symbolic) -> Values | None:
     if isinstance(targets, Sequences):
         return None
     if math.prod(targets.shape[1:]) == 1:
-        return map_rows(lambda rows: np.rint(rows.reshape(-1).astype(float)), targets, np.int32)
+        return map_rows(_nearest_class, targets, np.int32)
     if targets.ndim == 2 and fits(targets.shape, output.shape):
         return map_rows(lambda rows: rows.argmax(1), targets, np.int32)
     return None
+
+
+def _nearest_class(rows: Values) -> Values:
+    # A value beyond 32 bits has no defined cast, and could land on a real class.
+    return np.rint(rows.reshape(-1).astype(float)).clip(-(2**31), 2**31 - 1)
 
 
 def weigh_classes(data: Dataset, output: Symbolic, class_weight: Any, dtype: DType) -> Dataset:

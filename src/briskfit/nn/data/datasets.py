@@ -116,6 +116,33 @@ class Part(NamedTuple):
         """The lengths that batches of that column are padded to, given their longest rows'."""
         return longest if column.even or self.padded is None else self.padded(longest)
 
+    @property
+    def rows(self) -> int:
+        return self.data.rows if self.order is None else len(self.order)
+
+    def sizes(self) -> Values:
+        """The rows in each batch."""
+        return np.minimum(np.arange(self.rows, 0, -self.batch_size), self.batch_size)
+
+    def elements(self) -> tuple[int, int]:
+        """How many numbers the batches' inputs hold, and how many of those are padding."""
+        if not self.data.sequences:
+            first = self.data.arrays[0]
+            return self.rows * (first.size // len(first)), 0
+        starts, elements, padding = np.arange(0, self.rows, self.batch_size), 0, 0
+        for column in self.data.inputs:
+            if isinstance(column, Sequences):
+                lengths, step = self.lengths(column), column.values[:1].size
+                longest = np.maximum.reduceat(lengths, starts)
+                cells = int(self.sizes() @ self.widths(column, longest))
+                elements += cells * step
+                padding += (cells - int(lengths.sum())) * step
+        return elements, padding
+
+    def lengths(self, column: Sequences) -> Values:
+        """The length of each row in turn."""
+        return column.lengths if self.order is None else column.lengths[self.order]
+
 
 def in_turn(data: Dataset, batch_size: int, steps: int | None = None) -> Part:
     """The rows, or their first `steps` batches. Sequences get an order, so they may be sorted."""

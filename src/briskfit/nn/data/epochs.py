@@ -1,4 +1,4 @@
-"""What an epoch consists of: rows that a sampler draws, or the batches of an iterable."""
+"""Epochs over arrays: the rows that a sampler draws, under `fit`'s config."""
 
 from __future__ import annotations
 
@@ -13,15 +13,9 @@ from briskfit.batching import BatchConfig, BatchSampler, BatchStatistics
 from briskfit.batching.config import as_config
 from briskfit.errors import ArgumentError, DataError, ShapeError
 from briskfit.nn.arguments import one_of
-from briskfit.nn.arrays import chunks
-from briskfit.nn.data import streams
-from briskfit.nn.data.datasets import Dataset, Part, bucket, in_turn, one_batch
+from briskfit.nn.data.datasets import Dataset, Part, bucket
+from briskfit.nn.data.row_major import RowMajor
 from briskfit.nn.data.sequences import Column, Sequences
-
-#: Bytes of arrays that may be copied, to bring each row's values together.
-_COPY_BUDGET = 64 << 20
-#: An iterable's batches enter the statistics this many at a time: one costs as much as a step.
-_COUNTED_TOGETHER = 1000
 
 
 def config_of(batching: Any, batch_size: int | None, shuffle: Any) -> BatchConfig:
@@ -95,12 +89,11 @@ class Sampled:
         self.steps = steps or len(self._sampler)
         if sampling == "weighted":
             data = data.weighted([None] * len(data.targets))
-        #: Pairs of a copy and the array that it must keep up with.
-        self._copies: list[tuple[Values, Values]] = []
-        if self.steps >= len(self._sampler):
-            data, copies = _with_rows_together(data)
-            self._copies = copies if may_change else []
-        self._data, self.arrays = data, data.arrays
+        # An epoch over a part of the rows would not repay a copy of them all.
+        copies = RowMajor(data) if self.steps >= len(self._sampler) else None
+        self._stale = copies if may_change else None
+        self._data = copies.data if copies else data
+        self.arrays = self._data.arrays
         self._latest: tuple[int, Values] | None = None
 
     def _order(self, number: int) -> Values:
@@ -112,8 +105,9 @@ class Sampled:
         return self._latest[1]
 
     def parts(self, epoch: int) -> Iterator[Part]:
-        for copy, original in self._copies:
-            _copy_rows(copy, original)
+        """The epoch of that number, counted over the model's life: a part from each pass."""
+        if self._stale is not None:
+            self._stale.refresh()
         size, batches, first = self.batch_size, len(self._sampler), epoch * self.steps
         passes = range(first // batches, (first + self.steps - 1) // batches + 1)
         for number in passes:
@@ -123,7 +117,7 @@ class Sampled:
             share = None if len(passes) == 1 else min(1, (batches - start) / self.steps)
             part = Part(self._data, order, size, typical, self._config.padded_lengths, share)
             yield part
-            self.statistics.record_sizes(_batch_sizes(len(order), size), *_elements(part, order))
+            self.statistics.record_sizes(part.sizes(), *part.elements())
 
 
 def _sampler(
@@ -157,99 +151,3 @@ def _row_weights(data: Dataset) -> Values:
             'sampling="weighted" needs weights: one sample_weight for each row, or class_weight.'
         )
     return given[0].reshape(-1)
-
-
-def _with_rows_together(data: Dataset) -> tuple[Dataset, list[tuple[Values, Values]]]:
-    """The data with small column-major arrays copied into C order, and each copy with its source.
-
-    A shuffled row of such an array, as most data frames give, costs a cache line for each value.
-    """
-    copies: list[tuple[Values, Values]] = []
-
-    def together(column: Column) -> Column:
-        if isinstance(column, Sequences) or not _is_column_major(column):
-            return column
-        if column.nbytes + sum(copy.nbytes for copy, _ in copies) > _COPY_BUDGET:
-            return column
-        copies.append((np.empty(column.shape, column.dtype), column))
-        return _copy_rows(*copies[-1])
-
-    return data.mapped(together) if any(map(_is_column_major, data.arrays)) else data, copies
-
-
-def _is_column_major(array: Values) -> bool:
-    if array.flags.c_contiguous:
-        return False
-    first, *others = map(abs, array.strides)
-    return any(step > first for step, size in zip(others, array.shape[1:], strict=True) if size > 1)
-
-
-def _copy_rows(copy: Values, original: Values) -> Values:
-    """NumPy transposes faster in pieces that fit the cache."""
-    for start, chunk in chunks(original):
-        copy[start : start + len(chunk)] = chunk
-    return copy
-
-
-def _batch_sizes(rows: int, batch_size: int) -> Values:
-    return np.minimum(np.arange(rows, 0, -batch_size), batch_size)
-
-
-def _elements(part: Part, order: Values) -> tuple[int, int]:
-    """The numbers in the part's batches, padding included, and how many of them are padding."""
-    if not part.data.sequences:
-        first = part.data.arrays[0]
-        return len(order) * (first.size // len(first)), 0
-    starts, elements, padding = np.arange(0, len(order), part.batch_size), 0, 0
-    for column in part.data.inputs:
-        if isinstance(column, Sequences):
-            lengths, step = column.lengths[order], column.values[:1].size
-            widths = part.widths(column, np.maximum.reduceat(lengths, starts))
-            cells = int(_batch_sizes(len(order), part.batch_size) @ widths)
-            elements += cells * step
-            padding += (cells - int(lengths.sum())) * step
-    return elements, padding
-
-
-class Streamed:
-    """Epochs over an iterable. `read` makes a data set of one batch's (x, y, sample_weight)."""
-
-    def __init__(self, stream: streams.Stream, read: Callable[..., Dataset]) -> None:
-        self._stream, self._read, self._typical = stream, read, 0
-        self.statistics, self.steps = BatchStatistics(), stream.steps
-        #: No array lasts from batch to batch.
-        self.arrays: list[Values] = []
-
-    def _parts(self, make: Callable[[Dataset], Part]) -> Iterator[Part]:
-        for number, item in enumerate(self._stream):
-            try:
-                data, order, size, typical, padded, _ = make(self._read(*streams.unpacked(item)))
-            except ValueError as error:
-                error.args = (f"In batch {number}: {error}",)
-                raise
-            # A short batch runs on the first one's program.
-            self._typical = self._typical or typical
-            share = min(1, (number + 1) / self.steps) if self.steps else 0
-            yield Part(data, order, size, self._typical, padded, share)
-
-    def parts(self, epoch: int) -> Iterator[Part]:
-        """The batches, for training."""
-        counts: list[tuple[int, int, int]] = []
-        try:
-            for part in self._parts(one_batch):
-                yield part
-                counts.append((part.batch_size, *_elements(part, part.order)))
-                if len(counts) == _COUNTED_TOGETHER:
-                    self._record(counts)
-        finally:
-            self._record(counts)
-
-    def _record(self, counts: list[tuple[int, int, int]]) -> None:
-        if counts:
-            sizes, elements, padding = zip(*counts, strict=True)
-            self.statistics.record_sizes(sizes, sum(elements), sum(padding))
-            counts.clear()
-
-    def __iter__(self) -> Iterator[Part]:
-        """The batches, for evaluation."""
-        return self._parts(lambda data: in_turn(data, data.rows))

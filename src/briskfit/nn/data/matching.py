@@ -104,8 +104,8 @@ def check_rows(arrays: Mapping[str, Column]) -> None:
     (first, reference), *others = arrays.items()
     for name, array in others:
         if array.shape[:1] != reference.shape[:1]:
-            rows = len(array) if array.ndim else "no"
-            raise ShapeError(f"{first} has {len(reference)} rows, but {name} has {rows}.")
+            theirs = f"has {len(array)}" if array.ndim else "is one number"
+            raise ShapeError(f"{first} has {len(reference)} rows, but {name} {theirs}.")
     if len(reference) >= 2**31:
         raise DataError(f"{first} has {len(reference)} rows; the limit for one call is 2**31 - 1.")
 

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+import operator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from briskfit.batching import Batch
+from briskfit.backends.protocol import Values
+from briskfit.batching import Batch, BatchStatistics
 from briskfit.errors import ArgumentError, ArgumentTypeError, DataError
 from briskfit.nn.arguments import reject, whole
+from briskfit.nn.data.datasets import Dataset, Part, in_turn, one_batch
+
+#: Batches enter the statistics this many at a time, since an entry costs as much as a small step.
+_COUNTED_TOGETHER = 1000
 
 
 class PyDataset:
@@ -59,7 +65,8 @@ class Stream:
         self._source, self._limit = source, None if steps is None else whole(name, steps)
         self._resume = resume
         self._rest: Iterator[Any] = iter(())
-        self.steps = self._limit or (len(source) if hasattr(source, "__len__") else None)
+        # PyTorch's loader has a `__len__` that raises, if its data set has none.
+        self.steps = self._limit or operator.length_hint(source) or None
 
     def _whole_pass(self) -> Iterator[Any]:
         empty = True
@@ -106,11 +113,55 @@ def unpacked(item: Any, rank: int | None = None) -> tuple[Any, Any, Any]:
     return x, y, sample_weight
 
 
-def refuse(**arguments: Any) -> None:
+def refuse(iterable: str, **arguments: Any) -> None:
     """Raise for an argument that means nothing when the batches are made already."""
     for name, value in arguments.items():
         if value is not None:
             raise ArgumentError(
-                f"{name} cannot be used when x is an iterable of batches, which must hold their "
-                "own rows, targets and weights. Leave it out, or pass arrays."
+                f"{name} cannot be used when {iterable} is an iterable of batches, which must hold "
+                "their own rows, targets and weights. Leave it out, or pass arrays."
             )
+
+
+class Streamed:
+    """Epochs over an iterable. `read` makes a data set of one batch's (x, y, sample_weight)."""
+
+    def __init__(self, stream: Stream, read: Callable[..., Dataset]) -> None:
+        self._stream, self._read, self._typical = stream, read, 0
+        self.statistics, self.steps = BatchStatistics(), stream.steps
+        #: No array lasts from batch to batch.
+        self.arrays: list[Values] = []
+
+    def _parts(self, make: Callable[[Dataset], Part]) -> Iterator[Part]:
+        for number, item in enumerate(self._stream):
+            try:
+                data, order, size, typical, padded, _ = make(self._read(*unpacked(item)))
+            except ValueError as error:
+                error.args = (f"In batch {number}: {error}",)
+                raise
+            # A short batch runs on the first one's program.
+            self._typical = self._typical or typical
+            share = min(1, (number + 1) / self.steps) if self.steps else 0
+            yield Part(data, order, size, self._typical, padded, share)
+
+    def parts(self, epoch: int) -> Iterator[Part]:
+        """The batches, for training."""
+        counts: list[tuple[int, int, int]] = []
+        try:
+            for part in self._parts(one_batch):
+                yield part
+                counts.append((part.batch_size, *part.elements()))
+                if len(counts) == _COUNTED_TOGETHER:
+                    self._record(counts)
+        finally:
+            self._record(counts)
+
+    def _record(self, counts: list[tuple[int, int, int]]) -> None:
+        if counts:
+            sizes, elements, padding = zip(*counts, strict=True)
+            self.statistics.record_sizes(sizes, sum(elements), sum(padding))
+            counts.clear()
+
+    def __iter__(self) -> Iterator[Part]:
+        """The batches, for evaluation."""
+        return self._parts(lambda data: in_turn(data, data.rows))

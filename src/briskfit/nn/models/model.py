@@ -10,10 +10,11 @@ from briskfit.backends.protocol import Values
 from briskfit.errors import ArgumentTypeError
 from briskfit.nn.arguments import reject, whole
 from briskfit.nn.callbacks.base import CallbackList
-from briskfit.nn.callbacks.progress import Display, History
+from briskfit.nn.callbacks.history import History
+from briskfit.nn.callbacks.progress import Display
 from briskfit.nn.data.datasets import Part, bucket, in_turn, one_batch
 from briskfit.nn.data.epochs import config_of
-from briskfit.nn.models.trainable import Trainable, Validation
+from briskfit.nn.models.trainable import Sources, Trainable, Training, Validation
 from briskfit.nn.programs import builders
 from briskfit.nn.programs.loops import Watcher
 from briskfit.nn.programs.totals import Logs
@@ -88,39 +89,44 @@ class Model(Trainable):
             validation_batch_size,
             validation_steps,
         )
-        # A callback may change the data in place, between epochs.
-        given, may_change = (x, y, sample_weight), bool(callbacks)
-        train, held = sources = self._sources(
-            given, class_weight, config, steps_per_epoch, validation, may_change
+        training = Training(
+            x, y, sample_weight, class_weight, config, steps_per_epoch, may_change=bool(callbacks)
         )
-        params = {"verbose": verbose, "epochs": epochs, "steps": train.steps}
+        sources = self._sources(training, validation)
+        params = {"verbose": verbose, "epochs": epochs, "steps": sources.train.steps}
         self._history = history = History(params)
-        history.batching = train.statistics
+        history.batching = sources.train.statistics
         listed, self.stop_training = CallbackList(callbacks, self, params), False
         logs: Logs = {}
         listed.call("on_train_begin", {})
-        arrays = sources.arrays
-        with holding(*(() if may_change else arrays)):
+        # A GPU keeps its copy of the data from epoch to epoch, unless that could go out of date.
+        with holding(*(() if training.may_change else sources.arrays)):
             for epoch in span:
                 listed.call("on_epoch_begin", epoch, {})
-                parts = train.parts(self._epochs)
-                self._epochs += 1
-                title = f"Epoch {epoch + 1}/{epochs}"
-                with holding(*arrays), display.stage(title) as watch:
-                    logs = self._train(parts, watch, listed.batch_hooks("train"))
-                    skipped = held is not None and (epoch + 1) % period != 0
-                    if held is not None and not skipped:
-                        scores = self._test(held, listed)
-                        logs |= {f"val_{name}": value for name, value in scores.items()}
+                title, validates = f"Epoch {epoch + 1}/{epochs}", (epoch + 1) % period == 0
+                with display.stage(title) as watch:
+                    logs = self._fit_epoch(sources, validates, listed, watch)
                 display.line(title, logs)
                 try:
-                    listed.end_epoch(epoch, logs, skipped)
+                    listed.end_epoch(epoch, logs, sources.held is not None and not validates)
                 finally:
                     history.record(epoch, logs)
                 if self.stop_training:
                     break
         listed.call("on_train_end", logs)
         return history
+
+    def _fit_epoch(
+        self, sources: Sources, validates: bool, callbacks: CallbackList, watch: Watcher | None
+    ) -> Logs:
+        parts = sources.train.parts(self._epochs)
+        self._epochs += 1
+        with holding(*sources.arrays):
+            logs = self._train(parts, watch, callbacks.batch_hooks("train"))
+            if validates and sources.held is not None:
+                for name, value in self._test(sources.held, callbacks).items():
+                    logs[f"val_{name}"] = value
+        return logs
 
     def _test(
         self, parts: Iterable[Part], callbacks: CallbackList, watch: Watcher | None = None

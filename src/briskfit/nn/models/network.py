@@ -90,6 +90,13 @@ class Network(Layer):
         """Make the weights for inputs of this shape, such as (None, 8)."""
         if self._inputs is None:
             self._specify(input_shape)
+        elif isinstance(self._inputs, Symbolic) and isinstance(input_shape, tuple):
+            pairs = zip(input_shape[1:], (own := self._inputs.shape)[1:], strict=False)
+            if len(input_shape) != len(own) or any(a and b and a != b for a, b in pairs):
+                raise ShapeError(
+                    f"{self.name} is already built for inputs of shape {own}, got {input_shape}. "
+                    "Make a new model."
+                )
 
     def _build_for_call(self, input_shape: Any) -> None:
         # The call that is under way will build a subclass's layers.

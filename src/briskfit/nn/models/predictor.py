@@ -19,7 +19,7 @@ from briskfit.graph import trees
 from briskfit.graph.nodes import Node
 from briskfit.nn import revisions
 from briskfit.nn.arguments import one_of, reject, whole
-from briskfit.nn.arrays import as_array, by_columns, columns_of
+from briskfit.nn.arrays import as_array, by_columns
 from briskfit.nn.callbacks.progress import check_verbose
 from briskfit.nn.data import matching, sequences, streams
 from briskfit.nn.data.datasets import Dataset, bucket
@@ -35,6 +35,8 @@ from briskfit.nn.tracing.symbolic import Symbolic
 from briskfit.nn.weights import Weight
 
 AnyPlan = TypeVar("AnyPlan", bound=Plan)
+#: Data frames, by their names in errors.
+Frames = dict[str, Any]
 
 #: How many programs, and how many shortcuts to them, a model keeps.
 _KEPT = 64
@@ -118,8 +120,11 @@ class Predictor(Network):
         """Whether an unbuilt model is to read a list of arrays of one length as several inputs."""
         return True
 
-    def _named_inputs(self, x: Any, remember: bool = False) -> dict[str, Column]:
-        """`x` as an array for each input, by its name in errors. It builds an unbuilt model."""
+    def _named_inputs(self, x: Any, frames: Frames | None = None) -> dict[str, Column]:
+        """`x` as an array for each input, by its name in errors. It builds an unbuilt model.
+
+        The data frames among the inputs are entered in `frames`.
+        """
         if self._inputs is None:
             self._specify(matching.first_shapes(x, self._may_take_several(), self._time_guess))
             self._guessed_shapes = True
@@ -135,10 +140,10 @@ class Predictor(Network):
             axis = sequences.time_axis(wanted.shape)
             column = sequences.as_column(value, label, axis, self._time_guess)
             if self._guessed_shapes and self._open_time(column, wanted):
-                return self._named_inputs(x, remember)
+                return self._named_inputs(x, frames)
             arrays[label] = matching.fit_input(column, wanted.shape, label)
-            if remember and hasattr(value, "columns"):
-                self._columns[label] = columns_of(value)
+            if frames is not None and hasattr(value, "columns"):
+                frames[label] = value
         if len(arrays) > 1:
             matching.check_rows(arrays)
         columns = sequences.with_open_time(list(arrays.values()), [each.shape for each in inputs])

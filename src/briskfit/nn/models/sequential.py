@@ -94,11 +94,9 @@ class Sequential(Model):
 
     def build(self, input_shape: Any = None) -> None:
         """Make the weights for inputs of this shape, such as (None, 8)."""
-        if self._values:
-            return
-        if not isinstance(input_shape, tuple | list | dict):
+        if not (self._values or isinstance(input_shape, tuple | list | dict)):
             raise ArgumentError(f"build needs a shape such as (None, 8), got {input_shape!r}.")
-        self._specify(input_shape)
+        super().build(input_shape)
 
     def _specify(self, input_shape: Any) -> None:
         values = [map_shapes(lambda shape: Input(shape[1:]), input_shape)]

@@ -16,7 +16,7 @@ from briskfit.nn.data import classes, matching
 from briskfit.nn.data.datasets import Dataset
 from briskfit.nn.data.matching import Match, Ruled
 from briskfit.nn.data.sequences import Sequences
-from briskfit.nn.models.predictor import Predictor, keep
+from briskfit.nn.models.predictor import Frames, Predictor, keep
 from briskfit.nn.objective import Head, Objective
 
 #: Keras calls these if a subclass has them. Here they would be passed over in silence.
@@ -103,9 +103,12 @@ class Supervised(Predictor):
         if self._checked == revisions.latest and (match := self._matches.get(form)):
             data, names = match.dataset(given), ["x"]
         else:
-            data, ruled = self._match(x, y, sample_weight, remember)
+            frames: Frames = {}
+            data, ruled = self._match(x, y, sample_weight, frames)
             for each in ruled:
                 each.check()
+            for name, frame in frames.items() if remember else ():
+                self._columns.setdefault(name, columns_of(frame))
             if form is not None and Match.is_enough(given, data):
                 keep(self._matches, form, Match(ruled))
             names = [each.name for each in ruled]
@@ -114,11 +117,11 @@ class Supervised(Predictor):
         return data
 
     def _match(
-        self, x: Any, y: Any, sample_weight: Any, remember: bool
+        self, x: Any, y: Any, sample_weight: Any, frames: Frames
     ) -> tuple[Dataset, list[Ruled]]:
         """The data, with its shapes checked, and the rules for its values, the inputs' first."""
         _ = self.optimizer  # It raises if the model is not compiled.
-        inputs, dtype = self._named_inputs(x, remember), np.dtype(self.dtype)
+        inputs, dtype = self._named_inputs(x, frames), np.dtype(self.dtype)
         ruled = [
             Ruled(column, name, number_rule(dtype, whole=wanted.dtype.kind in "iu"))
             for (name, column), wanted in zip(inputs.items(), self._sockets[1], strict=True)
@@ -135,20 +138,20 @@ class Supervised(Predictor):
         truths = []
         for head, output, target, weight in zip(heads, outputs, targets, weights, strict=True):
             label = matching.label("y", head.name, len(names))
-            target = self._in_fitted_order(target, label, remember)
+            if hasattr(target, "columns"):
+                frames[label] = target = self._in_fitted_order(target, label)
             weight = (matching.label("sample_weight", head.name, len(names)), weight)
             truths.append(matching.fit_truth(inputs, head, output, (label, target), weight, dtype))
         ruled += [each for pair in truths for each in pair if each is not None]
         groups = [[each and each.column for each in group] for group in zip(*truths, strict=True)]
         return Dataset(list(inputs.values()), groups[0], groups[1]), ruled
 
-    def _in_fitted_order(self, target: Any, label: str, remember: bool) -> Any:
+    def _in_fitted_order(self, frame: Any, label: str) -> Any:
         """A frame of targets with its columns as they first came, if they are the same ones."""
-        if not hasattr(target, "columns"):
-            return target
-        columns = columns_of(target)
-        known = self._columns.setdefault(label, columns) if remember else self._columns.get(label)
-        return by_columns(target, known, label) if known and set(known) == set(columns) else target
+        known = self._columns.get(label)
+        if known and set(known) == set(columns_of(frame)):
+            return by_columns(frame, known, label)
+        return frame
 
     def _weighted(self, data: Dataset, class_weight: Any) -> Dataset:
         if class_weight is None:

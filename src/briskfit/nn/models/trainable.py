@@ -13,7 +13,8 @@ from briskfit.errors import ArgumentError, ArgumentTypeError
 from briskfit.nn.arguments import real, whole
 from briskfit.nn.data import classes, epochs, streams
 from briskfit.nn.data.datasets import Dataset, Part, in_turn
-from briskfit.nn.data.epochs import Sampled, Streamed
+from briskfit.nn.data.epochs import Sampled
+from briskfit.nn.data.streams import Stream, Streamed
 from briskfit.nn.programs import builders
 from briskfit.nn.programs.loops import Hooks, Loop, Tally, Watcher, run_epoch
 from briskfit.nn.programs.totals import Logs
@@ -22,6 +23,19 @@ from briskfit.nn.seeds import key_of
 
 #: A stream of random numbers from the model's seed. Its weights take 0, and its sampler 1.
 _SPLITTING = 2
+
+
+class Training(NamedTuple):
+    """`fit`'s arguments that say what to train on."""
+
+    x: Any
+    y: Any
+    sample_weight: Any
+    class_weight: Any
+    config: BatchConfig
+    steps: int | None
+    #: Whether the arrays may be changed in place between epochs, as a callback can do.
+    may_change: bool
 
 
 class Validation(NamedTuple):
@@ -33,9 +47,24 @@ class Validation(NamedTuple):
     batch_size: int | None
     steps: int | None
 
+    def held_share(self) -> float:
+        """The share of the training rows to hold out. It raises if the arguments do not agree."""
+        share = real("validation_split", self.split or 0.0, 0, 1)
+        share = share if self.data is None else 0.0
+        if self.shuffle and not share:
+            raise ArgumentError(
+                "validation_shuffle needs a validation_split, and no validation_data."
+            )
+        for name, value in (("steps", self.steps), ("batch_size", self.batch_size)):
+            if value is not None and not share and self.data is None:
+                raise ArgumentError(
+                    f"validation_{name} needs validation_data or a validation_split."
+                )
+        return share
+
     def over(self, data: Dataset, config: BatchConfig) -> list[Part]:
-        rows = _rows(self.batch_size, config.batch_size)
-        return [in_turn(data, rows, _steps("validation_steps", self.steps))]
+        rows = _count("validation_batch_size", self.batch_size) or config.batch_size
+        return [in_turn(data, rows, _count("validation_steps", self.steps))]
 
 
 class Sources(NamedTuple):
@@ -82,63 +111,53 @@ class Trainable(Saved):
 
         return run_epoch(parts, loop_for, Tally(), watch, hooks)
 
-    def _sources(
-        self,
-        given: tuple[Any, Any, Any],
-        class_weight: Any,
-        config: BatchConfig,
-        steps: int | None,
-        validation: Validation,
-        may_change: bool,
-    ) -> Sources:
-        """What `fit` runs over, given (x, y, sample_weight)."""
-
-        def read(x: Any, y: Any, sample_weight: Any) -> Dataset:
-            return self._weighted(self._dataset(x, y, sample_weight, remember=True), class_weight)
-
-        share = real("validation_split", validation.split or 0.0, 0, 1)
-        splits = bool(share) and validation.data is None
-        if validation.shuffle and not splits:
-            raise ArgumentError(
-                "validation_shuffle needs a validation_split, and no validation_data."
-            )
-        if validation.steps is not None and not splits and validation.data is None:
-            raise ArgumentError("validation_steps needs validation_data or a validation_split.")
-        x, y, sample_weight = given
-        if streams.is_stream(x, y):
-            streams.refuse(y=y, sample_weight=sample_weight, validation_split=splits or None)
-            # An iterable keeps its own order, with or without `shuffle`.
-            if config not in (BatchConfig(), BatchConfig(sampling="sequential")):
-                streams.refuse(**{"batching or batch_size": config})
-            train = Streamed(streams.Stream(x, steps, "steps_per_epoch"), read)
-            return Sources(train, self._held(validation, config))
-        steps = _steps("steps_per_epoch", steps)
-        data = epochs.limited(self._dataset(x, y, sample_weight, remember=True), config)
-        held = self._held(validation, config)
-        if splits:
+    def _sources(self, training: Training, validation: Validation) -> Sources:
+        """What `fit` runs over."""
+        share, config = validation.held_share(), training.config
+        if streams.is_stream(training.x, training.y):
+            streams.refuse("x", validation_split=share or None)
+            return Sources(self._streamed(training), self._held(validation, config))
+        steps = _count("steps_per_epoch", training.steps)
+        data = self._dataset(training.x, training.y, training.sample_weight, remember=True)
+        data, held = epochs.limited(data, config), self._held(validation, config)
+        if share:
             seed = (self._random_seed, _SPLITTING)
             generator = np.random.default_rng(seed) if validation.shuffle else None
             data, rest = classes.split(data, self._heads, self.outputs, share, generator)
             held = validation.over(rest, config)
-        data = self._weighted(data, class_weight)
+        data = self._weighted(data, training.class_weight)
 
         def labels() -> Values | None:
             return classes.sampling_classes(data, self._heads, self.outputs)
 
-        return Sources(Sampled(data, config, self._random_seed, labels, steps, may_change), held)
+        sampled = Sampled(data, config, self._random_seed, labels, steps, training.may_change)
+        return Sources(sampled, held)
+
+    def _streamed(self, training: Training) -> Streamed:
+        streams.refuse("x", y=training.y, sample_weight=training.sample_weight)
+        # An iterable keeps its own order, with or without `shuffle`.
+        if training.config not in (BatchConfig(), BatchConfig(sampling="sequential")):
+            streams.refuse("x", **{"batching or batch_size": training.config})
+
+        def read(x: Any, y: Any, sample_weight: Any) -> Dataset:
+            data = self._dataset(x, y, sample_weight, remember=True)
+            return self._weighted(data, training.class_weight)
+
+        return Streamed(Stream(training.x, training.steps, "steps_per_epoch"), read)
 
     def _held(self, validation: Validation, config: BatchConfig) -> Iterable[Part] | None:
+        """The parts of `validation_data`, if there is any."""
         given = validation.data
-        if streams.is_stream(given) and not isinstance(given, tuple):
-            return Streamed(
-                streams.Stream(given, validation.steps, "validation_steps", resume=False),
-                self._dataset,
-            )
         if given is None:
             return None
+        if not isinstance(given, tuple) and streams.is_stream(given):
+            streams.refuse("validation_data", validation_batch_size=validation.batch_size)
+            stream = Stream(given, validation.steps, "validation_steps", resume=False)
+            return Streamed(stream, self._dataset)
         if not isinstance(given, tuple | list) or not 1 <= len(given) <= 3:
             raise ArgumentTypeError(
-                "validation_data must be (x, y), (x, y, sample_weight) or an iterable of those."
+                "validation_data must be (x, y), (x, y, sample_weight), or a list or other "
+                "iterable of those."
             )
         try:
             data = epochs.limited(self._dataset(*streams.unpacked(given)), config)
@@ -151,15 +170,11 @@ class Trainable(Saved):
         self, x: Any, y: Any, sample_weight: Any, batch_size: int | None, steps: int | None
     ) -> Iterable[Part]:
         if streams.is_stream(x, y):
-            streams.refuse(y=y, sample_weight=sample_weight, batch_size=batch_size)
-            return Streamed(streams.Stream(x, steps), self._dataset)
-        rows, steps = _rows(batch_size, 32), _steps("steps", steps)
+            streams.refuse("x", y=y, sample_weight=sample_weight, batch_size=batch_size)
+            return Streamed(Stream(x, steps), self._dataset)
+        rows, steps = _count("batch_size", batch_size) or 32, _count("steps", steps)
         return [in_turn(self._dataset(x, y, sample_weight), rows, steps)]
 
 
-def _rows(given: int | None, default: int) -> int:
-    return default if given is None else whole("batch_size", given)
-
-
-def _steps(name: str, given: int | None) -> int | None:
+def _count(name: str, given: int | None) -> int | None:
     return None if given is None else whole(name, given)

@@ -99,9 +99,11 @@ class Loop(Plan):
         hooks: Hooks | None = None,
     ) -> None:
         """Pass once over the part's rows, and add their reports to `totals`."""
-        order, lengths = self._with_lengths(part) if self.feed.times else (part.order, {})
-        arrays = part.data.arrays if order is None else [*part.data.arrays, order]
-        rows = part.data.rows if order is None else len(order)
+        lengths: dict[str, Values] = {}
+        if self.feed.times:
+            part, lengths = self._with_lengths(part)
+        arrays = part.data.arrays if part.order is None else [*part.data.arrays, part.order]
+        rows = part.rows
         size, done = part.batch_size if hooks else self._own_batch or part.batch_size, 0
         while done < rows:
             if hooks:
@@ -138,16 +140,15 @@ class Loop(Plan):
             return self._most_steps
         return min(max(1, int(self._rows_per_slice / batch_size)), self._most_steps)
 
-    def _with_lengths(self, part: Part) -> tuple[Values | None, dict[str, Values]]:
-        """The order of the rows, and for each time symbol, what each row in turn is padded to."""
+    def _with_lengths(self, part: Part) -> tuple[Part, dict[str, Values]]:
+        """The part, sorted if it may be, and what each row is padded to, by time symbol."""
         self.feed.check(part.data)
-        order, lengths = part.order, {}
-        if order is not None and self._own_batch:
-            order = part.data.by_length()
-        for name, column in part.data.sequences.items():
-            each = column.lengths if order is None else column.lengths[order]
-            lengths[name] = np.maximum(part.widths(column, each), 1)
-        return order, lengths
+        if part.order is not None and self._own_batch:
+            part = part._replace(order=part.data.by_length())
+        return part, {
+            name: np.maximum(part.widths(column, part.lengths(column)), 1)
+            for name, column in part.data.sequences.items()
+        }
 
 
 def _steps(span: range, first: int, lengths: Mapping[str, Values]) -> dict[str, Any]:

@@ -29,10 +29,14 @@ class Totals:
 
     def add_step(self, reports: Sequence[Report], outputs: Sequence[Values], rows: int) -> None:
         """`add`, for one step. NumPy's scalars take a tenth of the time of its arrays."""
-        values = [x.astype(float)[0] if x.ndim > 1 else np.float64(x.item()) for x in outputs]
-        sums, start = [], 0
+        values: list[Any] = [
+            x.astype(float)[0] if x.ndim > 1 else np.float64(x.item()) for x in outputs
+        ]
+        sums: list[Sequence[Any]] = []
+        start = 0
         for report in reports:
-            terms = report.widen(values[start : (start := start + len(report.nodes))], rows)
+            stop = start + len(report.nodes)
+            terms, start = report.widen(values[start:stop], rows), stop
             if self._sums:
                 terms = list(map(operator.add, self._sums[len(sums)], terms))
             sums.append(terms)
@@ -40,7 +44,8 @@ class Totals:
 
     def add(self, reports: Sequence[Report], outputs: Sequence[Values], rows: Values) -> None:
         """Take in the stacked outputs of steps whose batches had those numbers of rows."""
-        remaining, sums = iter(outputs), []
+        sums: list[Sequence[Any]] = []
+        remaining = iter(outputs)
         for place, report in enumerate(reports):
             stacks = report.widen([next(remaining).astype(float) for _ in report.nodes], rows)
             earlier = self._sums[place] if self._sums else [None] * len(stacks)

@@ -1,4 +1,4 @@
-"""A picture of the curves that `fit` recorded."""
+"""What `fit` returns: the logs of each epoch, and a picture of them."""
 
 from __future__ import annotations
 
@@ -9,13 +9,45 @@ from typing import Any
 
 import numpy as np
 
+from briskfit.batching import BatchStatistics
 from briskfit.errors import ArgumentError, StateError
 from briskfit.extras import needs_extra
+from briskfit.nn.callbacks.base import Callback
+from briskfit.nn.programs.totals import Logs
 
 _COLUMNS = 3
 
 
-def plot_curves(
+class History(Callback):
+    """`history` has a list of values, one an epoch, for the loss and each metric.
+
+    `fit` returns a new one. One that is passed as a callback goes on from fit to fit.
+    """
+
+    def __init__(self, params: dict[str, Any] | None = None) -> None:
+        self.params = params
+        self.epoch: list[int] = []
+        #: The sizes and the padding of the training batches, over all epochs.
+        self.batching = BatchStatistics()
+        self.history: dict[str, list[Any]] = {}
+        #: The epochs of each name's values, since validation may skip some.
+        self._recorded_in: dict[str, list[int]] = {}
+
+    def record(self, epoch: int, logs: Logs) -> None:
+        self.epoch.append(epoch)
+        for name, value in logs.items():
+            self.history.setdefault(name, []).append(value)
+            self._recorded_in.setdefault(name, []).append(epoch)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self.record(epoch, logs)
+
+    def plot(self, path: Any = None) -> Any:
+        """Draw the curves with matplotlib, save them to `path` if given, and return the figure."""
+        return _plot_curves(self._recorded_in, self.history, path)
+
+
+def _plot_curves(
     epochs: Mapping[str, Sequence[int]], curves: Mapping[str, Sequence[Any]], path: Any
 ) -> Any:
     """A matplotlib figure with a panel for each measure, saved to `path` unless that is `None`.

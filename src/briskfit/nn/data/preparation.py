@@ -10,7 +10,7 @@ import numpy as np
 from briskfit.backends.protocol import Values
 from briskfit.errors import DataError, ShapeError
 from briskfit.nn.arguments import one_of, whole
-from briskfit.nn.arrays import as_array, check_labels
+from briskfit.nn.arrays import as_array, check_labels, check_values
 
 
 def to_categorical(x: Any, num_classes: int | None = None) -> Values:
@@ -45,9 +45,19 @@ def pad_sequences(
                 f"of shape {step}."
             )
     length = max(map(len, arrays), default=0) if maxlen is None else whole("maxlen", maxlen, 0)
+    _check_fits(np.atleast_1d(value), "value", dtype)
     padded = np.full((len(arrays), length, *step), value, dtype)
-    for row, array in zip(padded, arrays, strict=True):
+    for place, (row, array) in enumerate(zip(padded, arrays, strict=True)):
         if count := min(length, len(array)):
             kept = array[-count:] if truncating == "pre" else array[:count]
+            _check_fits(kept, f"Sequence {place}", dtype)
             row[slice(-count, None) if padding == "pre" else slice(count)] = kept
     return padded
+
+
+def _check_fits(values: Values, name: str, dtype: Any) -> None:
+    """NumPy would turn a number that an integer type cannot hold into another."""
+    if np.dtype(dtype).kind in "iu" and values.dtype.kind in "iuf":
+        span = np.iinfo(dtype)
+        wanted = f"it does not fit {span.dtype}, so pass another dtype"
+        check_values(values, name, wanted, span.min, span.max)
