@@ -44,11 +44,20 @@ def test_matches_scipy(options, optimize, both_drivers):
 
 
 @pytest.mark.parametrize("loss", ["soft_l1", "huber", "cauchy", "arctan"])
-def test_robust_losses_match_scipy(loss, optimize):
+def test_robust_losses_match_scipy(loss, optimize, both_drivers):
     y = Y + np.where(np.arange(len(X)) % 9 == 0, 4, 0)
     options = {"loss": loss, "f_scale": 0.2, "method": "trf"}
     theirs = optimize.curve_fit(peak, X, y, START, jac="3-point", **options, **TIGHT)
+    assert_same_fit(bf.curve_fit(peak, X, y, START, jac="3-point", **options), theirs)
     assert_same_fit(bf.curve_fit(peak, X, y, START, **options), theirs)
+
+
+@pytest.mark.parametrize("offset", [0, 1e6])
+def test_a_long_line_near_and_far_from_the_origin(offset):
+    x, y = np.linspace(0, 1, 2000), noise(2000)
+    params, covariance = bf.curve_fit(line, x + offset, y)
+    slope, variance = (each.flat[0] for each in linear_fit(np.vander(x, 2), y))
+    assert_allclose([params[0], covariance[0, 0]], [slope, variance], rtol=1e-6)
 
 
 def test_a_loss_can_be_a_function():

@@ -106,6 +106,32 @@ def test_each_function_fits_by_the_best_way_it_allows(name, optimize, on_numpy):
     assert check_against_scipy(model, optimize)["derivatives"] == way
 
 
+@pytest.mark.parametrize("name", UNTRACED)
+def test_untraced_functions_with_native_algebra(name, optimize, monkeypatch):
+    monkeypatch.setattr(single, "_REPEATED_SECONDS", -1)
+    monkeypatch.delattr(single, "_on_numpy")
+    model, way = UNTRACED[name]
+    assert check_against_scipy(model, optimize)["derivatives"] == way
+
+
+def test_a_function_that_keeps_failing_is_seldom_traced_but_may_recover(on_numpy):
+    attempts, plain = [], True
+
+    def model(x, a):
+        attempts.append(bf.graph.tracer.is_traced(a))
+        return (float(a) if plain else a) * x
+
+    def ways(fits):
+        return [bf.curve_fit(model, X, 2 * X, full_output=True)[2]["derivatives"] for _ in fits]
+
+    ways(range(20))
+    attempts.clear()
+    assert set(ways(range(64))) == {"finite differences"}
+    assert 0 < sum(attempts) < 10
+    plain = False
+    assert ways(range(40))[-5:] == ["traced"] * 5
+
+
 @pytest.mark.parametrize("name", ["piecewise", "cumsum", "convolve", "asarray", "interp"])
 def test_traced_functions_compile(name, optimize, monkeypatch):
     monkeypatch.setattr(single, "_REPEATED_SECONDS", -1)
@@ -136,8 +162,7 @@ def test_the_functions_own_error_reaches_the_caller():
 
 @pytest.fixture
 def fresh(compilations):
-    traced._graph.cache_clear()
-    traced._recent.clear()
+    traced.forget()
     return compilations
 
 

@@ -5,6 +5,7 @@ import pytest
 
 import briskfit as bf
 from benchmarks import nist
+from briskfit.fitting import single
 
 
 def assert_certified(problem, params, deviations):
@@ -19,6 +20,17 @@ def assert_certified(problem, params, deviations):
 def test_curve_fit(name, start, shared_data, on_numpy):
     problem = nist.read(shared_data / "nist", name)
     params, covariance = bf.curve_fit(nist.MODELS[name], *problem[1:3], problem.starts[start])
+    assert_certified(problem, params, np.sqrt(np.diag(covariance)))
+
+
+@pytest.mark.parametrize("start", [0, 1])
+@pytest.mark.parametrize("name", nist.MODELS)
+def test_curve_fit_with_native_algebra(name, start, shared_data, on_numpy, monkeypatch):
+    monkeypatch.setattr(single, "_algebra_pays", lambda problem: True)
+    problem = nist.read(shared_data / "nist", name)
+    # An identity for the covariance changes no answer, and keeps the function on NumPy.
+    options = {"p0": problem.starts[start], "sigma": np.eye(len(problem.y))}
+    params, covariance = bf.curve_fit(nist.MODELS[name], *problem[1:3], **options)
     assert_certified(problem, params, np.sqrt(np.diag(covariance)))
 
 

@@ -7,6 +7,7 @@ condition number. A QR factor does not, and runs on NumPy.
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,6 +17,9 @@ from briskfit.graph.tracer import Array
 
 #: A block of this many columns by as many fits in the registers. Each block takes time to compile.
 _BLOCK, _MOST_BLOCKS = 5, 3
+#: From this many points, a factor comes sooner from the normal equations. Up to this variance
+#: inflation, they leave it ten digits.
+_MANY_POINTS, _WELL_CONDITIONED = 1000, 1e6
 
 
 class NormalEquations(NamedTuple):
@@ -76,39 +80,70 @@ class Triangle(NamedTuple):
     cost: Array
     #: [R Qᵀr], for J = QR.
     factor: Array
+    gradient: Array
+    squares: Array
     #: The square of the relative error in J.
-    ridge: Array
+    ridge: float
 
     @classmethod
     def of(cls, system: Array, cost: Array | None, accuracy: float) -> Triangle:
-        count = len(system) - 1
-        factor = np.zeros((count, count + 1))
-        rows = np.linalg.qr(system.T, mode="r")[:count]
-        factor[: len(rows)] = rows
-        return cls(system[-1] @ system[-1] / 2 if cost is None else cost, factor, accuracy**2)
+        factor = _quick_factor(system) if system.shape[1] >= _MANY_POINTS else None
+        factor = _upper_factor(system) if factor is None else factor
+        upper, residual = factor[:, :-1], system[-1]
+        cost = residual.dot(residual) / 2 if cost is None else cost
+        gradient, squares = factor[:, -1].dot(upper), np.vecdot(upper.T, upper.T)
+        return cls(cost, factor, gradient, squares, accuracy**2)
 
-    @property
-    def gradient(self) -> Array:
-        return self.factor[:, -1] @ self.factor[:, :-1]
-
-    @property
-    def squares(self) -> Array:
-        return np.square(self.factor[:, :-1]).sum(0)
+    @classmethod
+    def of_zeros(cls, count: int) -> Triangle:
+        zeros = np.zeros(count)
+        return cls(np.float64(0), np.zeros((count, count + 1)), zeros, zeros, 0)
 
     def decrease(self, step: Array) -> Array:
-        change = self.factor[:, :-1] @ step
-        return -(change @ (self.factor[:, -1] + change / 2))
+        change = self.factor[:, :-1].dot(step)
+        return -(change.dot(self.factor[:, -1]) + change.dot(change) / 2)
 
     def solve(self, units: Array, diagonal: Array) -> tuple[Array, Array]:
         count = len(units)
-        stacked = np.zeros((2 * count, count + 1))
-        stacked[:count, :-1], stacked[:count, -1] = self.factor[:, :-1] * units, self.factor[:, -1]
-        stacked[count:, :-1] = np.diag(np.sqrt(diagonal))
-        factor: Array = np.linalg.qr(stacked, mode="r")[:count]
-        if not (np.isfinite(factor).all() and np.diagonal(factor).all()):
-            return np.full(count, np.nan), np.full((count, count), np.nan)
-        root = np.linalg.inv(factor[:, :-1])
-        return np.linalg.solve(factor[:, :-1], factor[:, -1]), root @ root.T
+        system = np.zeros((count + 1, 2 * count))
+        system[:, :count] = self.factor.T
+        system[:-1, :count] *= units[:, None]
+        system.ravel()[count :: 2 * count + 1] = np.sqrt(diagonal)
+        factor = _upper_factor(system)
+        try:
+            root = np.linalg.inv(factor[:, :-1])
+        except np.linalg.LinAlgError:
+            root = np.full((count, count), np.nan)
+        return root.dot(factor[:, -1]), root.dot(root.T)
+
+
+def _upper_factor(system: Array) -> Array:
+    """[R Qᵀr] by Householder's reflections."""
+    count, points = len(system) - 1, system.shape[1]
+    if points < count:
+        system = np.pad(system, ((0, 0), (0, count - points)))
+    # The raw form has R's transpose in its lower triangle, and takes half the time of any other.
+    raw = np.linalg.qr(system.T, mode="raw")[0]
+    return raw[:, :count].T * _upper_mask(count)
+
+
+@functools.cache
+def _upper_mask(count: int) -> Array:
+    return np.triu(np.ones((count, count + 1)))
+
+
+def _quick_factor(system: Array) -> Array | None:
+    """[R Qᵀr] from the normal equations, if the columns are far from dependent."""
+    products = system @ system.T
+    try:
+        lower = np.linalg.cholesky(products[:-1, :-1])
+        root = np.linalg.inv(lower)
+    except np.linalg.LinAlgError:
+        return None
+    inflation = np.square(root).sum(0) * products.diagonal()[:-1]
+    if not inflation.max() < _WELL_CONDITIONED:
+        return None
+    return np.column_stack([lower.T, root @ products[-1, :-1]])
 
 
 Quadratic: TypeAlias = NormalEquations | Triangle

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from briskfit.errors import ArgumentError, ArgumentTypeError, DataError, ShapeError
+from briskfit.fitting.calls import Values
 from briskfit.fitting.residuals import LOSSES
 from briskfit.fitting.solver import Settings
-from briskfit.fitting.traced import Values
 from briskfit.fitting.trust_region import Bounds
 
 UNBOUNDED = (-math.inf, math.inf)

@@ -13,8 +13,8 @@ import numpy as np
 from briskfit.errors import DataError, ShapeError
 from briskfit.extras import is_lazy
 from briskfit.fitting import arguments
+from briskfit.fitting.calls import Values
 from briskfit.fitting.residuals import Loss, Target
-from briskfit.fitting.traced import Values
 from briskfit.fitting.trust_region import Bounds
 
 Leading = tuple[int, ...]

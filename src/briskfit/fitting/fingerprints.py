@@ -10,7 +10,7 @@ import dis
 import functools
 from collections.abc import Hashable
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -25,6 +25,24 @@ _SIDE_EFFECTS = frozenset(["STORE_GLOBAL", "STORE_ATTR", "IMPORT_NAME"])
 _NUMPY_FUNCTION: type = type(np.where)
 #: How deep calls are followed, and the largest array that is quicker to compare than to trace.
 _DEEPEST, _MOST_BYTES = 4, 1 << 15
+_MOST_REMEMBERED = 128
+
+_Kept = TypeVar("_Kept")
+
+
+class Memory(Generic[_Kept]):
+    """What tracing gave, by a key that holds a fingerprint. The key `None` finds nothing."""
+
+    def __init__(self) -> None:
+        self._kept: dict[Hashable, _Kept] = {}
+        self.get, self.clear = self._kept.get, self._kept.clear
+
+    def keep(self, key: Hashable | None, value: _Kept) -> _Kept:
+        if key is not None:
+            if len(self._kept) >= _MOST_REMEMBERED:
+                self.clear()
+            self._kept[key] = value
+        return value
 
 
 class _Changeable(Exception):

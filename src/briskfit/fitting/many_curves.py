@@ -22,6 +22,7 @@ from briskfit.fitting.curves import (
     by_leading_shape,
     read_x,
 )
+from briskfit.fitting.programs import COST, EVALUATIONS, PARAMS, STATUS
 from briskfit.fitting.solver import Settings
 from briskfit.fitting.status import Status
 from briskfit.nn.arguments import float_width, one_of, whole
@@ -109,14 +110,14 @@ def fit_many(
     job = pool.Job(function, settings, device, threads)
     given = Curves(operands, width, loss, nan_policy)
     table = _lazily(job, given, count) if is_lazy(y) else job.run(_loaded(given))
-    status = table[..., pool.STATUS].astype(np.int8)
+    status = table[..., STATUS].astype(np.int8)
     return Fits(
-        table[..., pool.PARAMS : pool.PARAMS + count],
-        table[..., pool.PARAMS + count :],
-        table[..., pool.COST],
+        table[..., PARAMS : PARAMS + count],
+        table[..., PARAMS + count :],
+        table[..., COST],
         status == int(Status.CONVERGED),
         status,
-        table[..., pool.EVALUATIONS].astype(np.int32),
+        table[..., EVALUATIONS].astype(np.int32),
     )
 
 
@@ -210,7 +211,7 @@ def _lazily(job: pool.Job, curves: Curves, count: int) -> Any:
         fit_block,
         (*leading, "result"),
         *pairs,
-        new_axes={"result": pool.PARAMS + 2 * count},
+        new_axes={"result": PARAMS + 2 * count},
         concatenate=True,
         meta=np.empty((0,) * (len(leading) + 1), curves.dtype),
     )

@@ -11,11 +11,11 @@ import numpy as np
 from briskfit.errors import ArgumentError, ArgumentTypeError, DataError, ShapeError
 from briskfit.fitting import arguments
 from briskfit.fitting.arguments import UNBOUNDED, mask_of, real_array, require_finite
+from briskfit.fitting.calls import Call, Values
 from briskfit.fitting.residuals import Target
 from briskfit.fitting.single import Fit, Problem, fit_one
 from briskfit.fitting.solver import Settings
 from briskfit.fitting.status import BadStartError, ConvergenceError, OptimizeWarning, Status
-from briskfit.fitting.traced import Call, Values
 from briskfit.nn.arguments import one_of
 
 _DEFAULTS = Settings(1e-15, 1e-15, 1e-15, maxfev=5000.0, f_scale=1.0, absolute_sigma=0.0)

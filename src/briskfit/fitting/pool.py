@@ -14,13 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from briskfit.errors import TraceError
+from briskfit.fitting.calls import Call, Values
 from briskfit.fitting.curves import Curves, Rows
-from briskfit.fitting.programs import Form, compile_solver
+from briskfit.fitting.programs import COST, EVALUATIONS, PARAMS, STATUS, Form, compile_solver
 from briskfit.fitting.residuals import Target
 from briskfit.fitting.single import Problem, fit_one
 from briskfit.fitting.solver import Settings
 from briskfit.fitting.status import NotCompiledWarning, Status
-from briskfit.fitting.traced import Call, Traced, Values, trace_model
+from briskfit.fitting.traced import Traced, trace_model
 
 #: A block has about this many numbers in its largest Jacobians, and at most this many curves.
 _BLOCK_ELEMENTS, _MOST_CURVES = 2_500_000, 8192
@@ -29,8 +30,6 @@ _FIRST_SHARE = 0.8
 _MOST_STEPS = 32
 #: A curve of this many points fills the lanes and threads alone, and several would flood the cache.
 _LONG_CURVE = 1 << 16
-#: The columns of the table of results. The parameters follow, and then their standard errors.
-STATUS, EVALUATIONS, COST, PARAMS = 0, 1, 2, 4
 
 _NOT_COMPILED = (
     "fit_many is not compiled, because the function or the loss cannot be traced, so it fits one "

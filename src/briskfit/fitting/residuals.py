@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from briskfit.graph.tracer import Array
+from briskfit.graph.tracer import Array, is_traced
 
 #: Maps squared residuals z to ρ(z), ρ'(z) and ρ''(z), as in SciPy.
 Robust = Callable[[Array], Any]
@@ -45,11 +45,16 @@ class Target(NamedTuple):
     weight: Array | None
     loss: Loss
 
+    @property
+    def is_whitened(self) -> bool:
+        return self.weight is not None and self.weight.ndim == 2
+
     def weighted(self, values: Array) -> Array:
+        """For values of shape (..., points)."""
         if self.weight is None:
             return values
-        if self.weight.ndim == 2:
-            return self.weight @ values
+        if self.is_whitened:
+            return values @ self.weight.T
         return np.where(self.weight == 0, 0, values * self.weight)
 
     def system(
@@ -57,25 +62,27 @@ class Target(NamedTuple):
     ) -> tuple[Array, Array | None]:
         """The rows [J r] whose Gauss-Newton step lowers the cost, and the cost unless it is ‖r‖²/2.
 
-        `outputs` are the prediction and its derivatives. With `final`, JᵀJ is the curvature that
-        gives the covariance.
+        `outputs` are the prediction's derivatives, and then the prediction. With `final`, JᵀJ is
+        the curvature that gives the covariance.
         """
-        prediction, *columns = outputs
+        columns, prediction = outputs[:-1], outputs[-1]
         residual = self.weighted(prediction - self.y)
-        columns = [self.weighted(column) for column in columns]
         if self.loss == "linear":
-            return np.stack([*columns, residual]), None
+            return _stack(columns, self.weighted, residual), None
         if self.loss == "poisson":
             costs, root, residual = self._poisson(prediction, residual)
         else:
-            robust = ROBUST[self.loss] if isinstance(self.loss, str) else self.loss
-            z = np.square(residual / f_scale)
-            value, slope, bend = robust(z)
-            least = float(np.finfo(z.dtype).eps) if final else _LEAST_CURVATURE * slope
-            root = np.sqrt(np.maximum(slope + 2 * z * bend, least))
-            costs = value * (f_scale * f_scale / 2)
-            residual = np.where(root > 0, residual * slope / root, 0)
-        return np.stack([*[column * root for column in columns], residual]), np.sum(costs)
+            costs, root, residual = self._robust(residual, f_scale, final)
+        return _stack(columns, lambda slopes: self.weighted(slopes) * root, residual), costs.sum()
+
+    def _robust(self, residual: Array, f_scale: Array, final: bool) -> tuple[Array, Array, Array]:
+        """For each point: its cost, the root of its curvature, and the residual to match."""
+        robust = ROBUST[self.loss] if isinstance(self.loss, str) else self.loss
+        z = np.square(residual / f_scale)
+        value, slope, bend = robust(z)
+        least = float(np.finfo(z.dtype).eps) if final else _LEAST_CURVATURE * slope
+        root = np.sqrt(np.maximum(slope + 2 * z * bend, least))
+        return value * (f_scale * f_scale / 2), root, np.where(root > 0, residual * slope / root, 0)
 
     def _poisson(self, mean: Array, residual: Array) -> tuple[Array, Array, Array]:
         """Half the deviance, with Fisher's information 1/mean as the curvature."""
@@ -86,3 +93,10 @@ class Target(NamedTuple):
         costs = self.weighted(np.where((mean < 0) | (self.y < 0), np.nan, costs))
         root = np.where(mean > float(np.finfo(mean.dtype).tiny) ** 0.5, 1 / np.sqrt(mean), 0)
         return costs, root, residual * root
+
+
+def _stack(columns: Sequence[Array], scale: Callable[[Array], Array], residual: Array) -> Array:
+    """Traced columns are scaled one by one, which fuses into one kernel; plain ones in one call."""
+    if is_traced(residual):
+        return np.stack([*map(scale, columns), residual])
+    return np.concatenate([scale(np.asarray(columns)), residual[None]])

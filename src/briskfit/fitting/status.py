@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import enum
+import inspect
+import warnings
 from typing import Any
 
 from numpy.typing import NDArray
@@ -68,3 +70,11 @@ class OptimizeWarning(UserWarning):
 
 class NotCompiledWarning(UserWarning):
     """A function could not be traced, so it runs far slower than compiled code would."""
+
+
+def warn_not_compiled(message: str) -> None:
+    """Blame the user's own line, since Python shows a warning only once for each place."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("briskfit."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, NotCompiledWarning, stacklevel=level)

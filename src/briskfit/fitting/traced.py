@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from briskfit.autodiff import rules
 from briskfit.autodiff.forward import push_forward
-from briskfit.errors import ArgumentTypeError, ShapeError
-from briskfit.fitting.fingerprints import fingerprint
+from briskfit.errors import ShapeError
+from briskfit.fitting.calls import Call, Values, agree, private_copy
+from briskfit.fitting.fingerprints import Memory, fingerprint
+from briskfit.fitting.replay import Replay
 from briskfit.graph import primitives
 from briskfit.graph.capture import Recording
 from briskfit.graph.evaluator import evaluate
@@ -22,49 +24,8 @@ from briskfit.graph.program import ROWS
 from briskfit.graph.refusals import scope
 from briskfit.graph.tracer import Array, node_of, trace
 
-Values = NDArray[Any]
 _MOST_REMEMBERED = 128
 _MOST_PIECES = 64
-
-
-class Call(NamedTuple):
-    """`function(x, *params, *args)`, for `data = (x, *args)`, with a result of that `shape`."""
-
-    function: Callable[..., Any]
-    data: tuple[Any, ...]
-    shape: tuple[int, ...]
-
-    def __call__(self, params: Any, data: Sequence[Any] | None = None) -> Any:
-        x, *args = data or map(_private, self.data)
-        return self.function(x, *params, *args)
-
-    def predict(self, params: Values) -> Values:
-        """The flat result of a call on ordinary numbers."""
-        with np.errstate(all="ignore"):
-            result = np.asarray(self(params))
-        if result.dtype.kind not in "biuf":
-            raise ArgumentTypeError(
-                f"The function must return real numbers, but returned {result.dtype}. "
-                "To fit complex data, join its real and imaginary parts in one array."
-            )
-        if result.shape != self.shape and result.size != 1:
-            raise ShapeError(
-                f"The function must return one value for each point, shape {self.shape}, but "
-                f"returned shape {result.shape}. Check that x and y have the same points."
-            )
-        return np.broadcast_to(result, self.shape).astype(params.dtype).ravel()
-
-
-def _private(value: Any) -> Any:
-    """A copy, so that a function which works in place cannot change the data between calls."""
-    return value.copy() if isinstance(value, np.ndarray) else value
-
-
-def agree(found: Values, expected: Values) -> bool:
-    """Whether another way of running a function gave what the plain call did."""
-    tolerance = float(np.finfo(expected.dtype).eps) ** 0.4
-    size = np.max(np.abs(expected), initial=0, where=np.isfinite(expected))
-    return bool(np.allclose(found, expected, tolerance, tolerance * size, equal_nan=True))
 
 
 @dataclass(eq=False)
@@ -80,10 +41,10 @@ class Graph:
 
     @functools.cached_property
     def outputs(self) -> list[Node]:
-        """The prediction, then its derivative by each parameter."""
+        """The prediction's derivative by each parameter, and then the prediction."""
         one = primitives.constant(1, self.prediction.dtype)
         columns = [push_forward([self.prediction], {param: one})[0] for param in self.params]
-        return [self.prediction, *[rules.or_zeros(each, self.prediction) for each in columns]]
+        return [*[rules.or_zeros(each, self.prediction) for each in columns], self.prediction]
 
     @functools.cached_property
     def size(self) -> int:
@@ -94,11 +55,38 @@ class Graph:
         scalars = dict(zip(self.params, map(node_of, params), strict=True))
         return [trace(node) for node in replace(self.outputs, scalars)]
 
-    def evaluate(
-        self, roots: Sequence[Node], params: Values, inputs: Sequence[Values], points: int
-    ) -> list[Values]:
+    def predict(self, params: Values, inputs: Sequence[Values], points: int) -> Values:
         values = dict(zip(self.params + self.inputs, [*params, *inputs], strict=True))
-        return evaluate(roots, values, {"rows": points})
+        return evaluate([self.prediction], values, {"rows": points})[0]
+
+    def on_numpy(
+        self, inputs: Sequence[Values], points: int
+    ) -> Callable[[Values], Sequence[Values]]:
+        """A function from the parameters to the outputs."""
+        quick = None
+
+        def outputs(params: Values) -> Sequence[Values]:
+            nonlocal quick
+            # A fit that compiled code has settled never gets here.
+            quick = quick or self._unguarded.bind(inputs, points)
+            found: Any = np.array(quick(params))
+            # A NaN may be 0 times infinity in the chain rule, which the guards would have made 0.
+            if math.isnan(found.sum()):
+                return self._guarded.bind(inputs, points)(params)
+            return found
+
+        return outputs
+
+    @functools.cached_property
+    def _guarded(self) -> Replay:
+        return Replay(self.outputs, self.params, self.inputs)
+
+    @functools.cached_property
+    def _unguarded(self) -> Replay:
+        products = {node for node in walk(self.outputs) if node.op is Op.CHAIN}
+        # In the prediction, a comparison could swallow the NaN.
+        products.difference_update(walk([self.prediction]))
+        return Replay(self.outputs, self.params, self.inputs, products)
 
 
 _graph = functools.lru_cache(_MOST_REMEMBERED)(Graph)
@@ -114,7 +102,13 @@ class Traced(NamedTuple):
         return [*data[not self.takes_x :], *self.captured]
 
 
-_recent: dict[Hashable, Traced] = {}
+_recent: Memory[Traced] = Memory()
+
+
+def forget() -> None:
+    """Make every function's next fit its first."""
+    _graph.cache_clear()
+    _recent.clear()
 
 
 def trace_model(call: Call, start: Values, alone: bool) -> Traced | None:
@@ -147,14 +141,9 @@ def trace_model(call: Call, start: Values, alone: bool) -> Traced | None:
                 return None
             expected = call.predict(start)
             inputs = traced.inputs(call.data)
-            (found,) = graph.evaluate([graph.prediction], start, inputs, expected.size)
-            graph.checked = agree(found, expected)
+            graph.checked = agree(graph.predict(start, inputs, expected.size), expected)
         if graph.checked:
-            if key and traced.takes_x:
-                if len(_recent) >= _MOST_REMEMBERED:
-                    _recent.clear()
-                _recent[key] = traced
-            return traced
+            return _recent.keep(key if traced.takes_x else None, traced)
     return None
 
 
@@ -166,7 +155,7 @@ def _record(call: Call, start: Values, x_shape: Shape | None, shape: Shape) -> T
         data.insert(0, primitives.placeholder(x_shape, x.dtype, "x"))
 
     def run() -> Array:
-        plain = [_private(x)] if x_shape is None else []
+        plain = [private_copy(x)] if x_shape is None else []
         result = call(map(trace, params), [*plain, *map(trace, data)])
         return trace(node_of(result, start.dtype))
 
@@ -177,6 +166,6 @@ def _record(call: Call, start: Values, x_shape: Shape | None, shape: Shape) -> T
         raise ShapeError(f"Expected a result of shape {shape}, got {result.shape}.")
     result = primitives.broadcast(result, shape)
     if len(shape) != 1:
-        result = primitives.reshape(result, (int(np.prod(call.shape)),))
+        result = primitives.reshape(result, (math.prod(call.shape),))
     graph = _graph(params, (*data, *recording.captures), result)
     return Traced(graph, recording.values, x_shape is not None)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from briskfit import ops
 from briskfit.fitting.algebra import Quadratic
-from briskfit.graph.tracer import Array
+from briskfit.fitting.choices import choose, may_hold
+from briskfit.graph.tracer import Array, is_traced
 
 #: The lowest and highest value of each parameter, or `None`.
 Bounds = tuple[Array, Array] | None
@@ -37,8 +39,19 @@ class Proposal(NamedTuple):
 def regularised(local: Quadratic, units: Array, damping: Array) -> tuple[Array, Array]:
     """`local.solve`, safe for dependent columns and for the frozen ones, whose unit is 0."""
     tiny = float(np.finfo(units.dtype).tiny) ** 0.5
-    diagonal = damping + local.ridge * (local.squares * units * units) + tiny
-    return local.solve(units, np.where(units > 0, diagonal, 1))
+    diagonal = local.squares * units * units * local.ridge + (damping + tiny)
+    return local.solve(units, diagonal + (units == 0))
+
+
+class _Round(NamedTuple):
+    """The outcome of solving for one damping."""
+
+    #: What the next round starts from: 1/scale, or 0 for a frozen parameter, and the damping.
+    units: Array
+    next_damping: Array
+    step: Array
+    length: Array
+    damping: Array
 
 
 def propose(
@@ -52,33 +65,51 @@ def propose(
         blocked = (params <= bounds[0]) & (direction < 0) | (params >= bounds[1]) & (direction > 0)
         return np.where(blocked, 0, units)
 
-    def refine(carry: Any, _: None) -> tuple[Any, None]:
-        units, damping = carry[:2]
+    def refine(before: _Round) -> _Round:
+        units, damping = before.units, before.next_damping
         solution, inverse = regularised(local, units, damping)
-        length = np.sqrt(np.sum(solution * solution))
-        direction = solution * (1 / length)
-        # 1/length is concave in the damping, so Newton's method never overshoots upwards.
-        newton = damping + (length / radius - 1) / (direction @ (inverse @ direction))
-        close = np.abs(length - radius) <= SLACK * radius
-        following = np.where(close, damping, np.where(newton > 0, newton, 0))
+        length = np.sqrt((solution * solution).sum())
+        following = damping
+        if may_hold((damping > 0) | ~(length <= radius)):
+            direction = solution * (1 / length)
+            # 1/length is concave in the damping, so Newton's method never overshoots upwards.
+            newton = damping + (length / radius - 1) / (direction @ (inverse @ direction))
+            close = abs(length - radius) <= SLACK * radius
+            following = choose(close, damping, choose(newton > 0, newton, 0))
         step = -solution * units
-        return (freeze(units, step), following, step, length, damping), None
+        return _Round(freeze(units, step), following, step, length, damping)
 
-    units = freeze(np.where(local.squares > 0, 1 / scale, 0), -local.gradient)
+    units = np.where(local.squares > 0, 1 / scale, 0)
     if bounds is not None:
         # Freezing one parameter can turn another outwards. If that left no step, go on freezing.
-        units = np.where((last.predicted <= 0) & (last.promise > 0) & (last.blocked > 0), 0, units)
-    start = (units, last.next_damping, np.zeros_like(params), radius, radius)
-    (units, following, step, length, damping), _ = ops.scan(refine, start, length=_ROUNDS)
-    step = step * np.where(length > (1 + SLACK) * radius, radius / length, 1)
+        futile = (last.predicted <= 0) & (last.promise > 0)
+        units = freeze(units, -local.gradient)
+        units = choose(futile, units * (1 - last.blocked), units)
+    first = _Round(units, last.next_damping, params, radius, radius)
+    units, following, step, length, damping = _repeat(refine, first)
+    step = step * choose(length > (1 + SLACK) * radius, radius / length, 1)
     trial, promise = params + step, local.decrease(step)
     predicted, blocked = promise, last.blocked
     if bounds is not None:
-        crosses = np.any((trial < bounds[0]) | (trial > bounds[1]))
-        trial, gain = _confine(local, params, step, bounds)
-        predicted = np.where(crosses, gain, promise)
+        crosses = ((trial < bounds[0]) | (trial > bounds[1])).any()
+        if may_hold(crosses):
+            trial, gain = _confine(local, params, step, bounds)
+            predicted = choose(crosses, gain, promise)
         blocked = (units == 0).astype(units.dtype)
     return trial, Proposal(predicted, promise, length, damping, following, blocked)
+
+
+def _repeat(refine: Callable[[_Round], _Round], first: _Round) -> _Round:
+    """Run the rounds. On NumPy they end as soon as the next would only repeat the last."""
+    if is_traced(first.units):
+        return ops.scan(lambda before, _: (refine(before), None), first, length=_ROUNDS)[0]
+    after = first
+    for _ in range(_ROUNDS):
+        before, after = after, refine(after)
+        frozen = np.count_nonzero(before.units) - np.count_nonzero(after.units)
+        if after.next_damping == after.damping and not frozen:
+            break
+    return after
 
 
 def _confine(
@@ -91,4 +122,4 @@ def _confine(
     stopped = np.clip(np.where(room <= share, wall, params + share * step), *bounds)
     slid = np.clip(params + step, *bounds)
     gains = local.decrease(stopped - params), local.decrease(slid - params)
-    return np.where(gains[0] > gains[1], stopped, slid), np.maximum(*gains)
+    return choose(gains[0] > gains[1], stopped, slid), np.maximum(*gains)

@@ -10,7 +10,7 @@ import numpy as np
 from briskfit.errors import ArgumentError, DataError, MissingFileError, ShapeError
 from briskfit.files import write_atomically
 from briskfit.fitting.arguments import require_finite
-from briskfit.fitting.traced import Values
+from briskfit.fitting.calls import Values
 
 
 def _checked(path: str | os.PathLike[str]) -> Path:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,25 +25,33 @@ from briskfit.graph.vmap import vmap
 MODES = ("auto", "dense", "hybrid", "reverse")
 #: By default, up to this many derivatives are each given code of their own.
 CRITICALITY = 32
+TYPICAL_ROWS = 1024
 
 
-def gradient(
+class Derivative(NamedTuple):
+    gradient: Node
+    mode: str
+    #: Roughly how many numbers it computes, for `TYPICAL_ROWS` samples.
+    work: int
+
+
+def differentiate(
     cost: Node, prediction: Node, params: Node, mode: str, criticality: int
-) -> tuple[Node, str]:
-    """The gradient, and the mode that gave it. Up to `prediction`, rows must not meet."""
+) -> Derivative:
+    """The cost's gradient by that mode. Up to `prediction`, rows must not meet."""
+    found = {}
     with tracing(cost.dtype):
-        if mode == "reverse":
-            return gradients(cost, [params])[0], mode
-        shares = _shares(cost, prediction)
+        if mode in ("auto", "reverse"):
+            found["reverse"] = gradients(cost, [params])[0]
         if mode == "dense":
-            return _forward(shares, params, [params], criticality=0), mode
-        reads = _reads(shares, params)
-        if mode == "hybrid":
-            return _forward(shares, params, reads, criticality), mode
-        options = [gradient(cost, prediction, params, "reverse", criticality)]
-        if sum(map(_entries, reads)) <= criticality:
-            options.append((_forward(shares, params, reads, criticality), "hybrid"))
-        return min(options, key=lambda option: _work([option[0]]))
+            found["dense"] = _forward(_shares(cost, prediction), params, [params], criticality=0)
+        if mode in ("auto", "hybrid"):
+            shares = _shares(cost, prediction)
+            reads = _reads(shares, params)
+            if mode == "hybrid" or sum(map(_entries, reads)) <= criticality:
+                found["hybrid"] = _forward(shares, params, reads, criticality)
+    options = [Derivative(gradient, name, _work([gradient])) for name, gradient in found.items()]
+    return min(options, key=lambda option: option.work)
 
 
 def _shares(cost: Node, prediction: Node) -> Node:
@@ -52,21 +61,16 @@ def _shares(cost: Node, prediction: Node) -> Node:
     used = [x for node in walk([cost], model) if node not in model for x in node.inputs]
     ends = [node for node in dict.fromkeys(used) if node in model]
     rows = trace(primitives.extent(ROWS)).astype(cost.dtype)
-    total: Array = trace(primitives.full((ROWS,), 0, cost.dtype))
-    for index, (end, slope) in enumerate(
-        zip(ends, pull_back([(cost, _one(cost))], ends), strict=True)
-    ):
+    total = None
+    slopes = pull_back([(cost, primitives.constant(1, cost.dtype))], ends)
+    for end, slope in zip(ends, slopes, strict=True):
         if slope is not None:
             fixed = primitives.elementwise(Op.STOP_GRADIENT, slope)
             terms = trace(primitives.elementwise(Op.CHAIN, fixed, end))
             others = tuple(axis for axis, size in enumerate(end.shape) if size != ROWS)
             term = np.sum(terms, others) if ROWS in end.shape else np.sum(terms) / rows
-            total = total + term if index else np.broadcast_to(term, total.shape)
-    return total.node
-
-
-def _one(like: Node) -> Node:
-    return primitives.constant(1, like.dtype)
+            total = rules.add(total, primitives.broadcast(term.node, (ROWS,)))
+    return total or primitives.full((ROWS,), 0, cost.dtype)
 
 
 def _reads(shares: Node, params: Node) -> list[Node]:
@@ -87,6 +91,7 @@ def _reads(shares: Node, params: Node) -> list[Node]:
 
 
 def _own_shape(read: Node) -> tuple[int, ...]:
+    """The shape of what one sample reads."""
     return integers.static(read.shape[read.shape[:1] == (ROWS,) :])
 
 
@@ -95,6 +100,7 @@ def _entries(read: Node) -> int:
 
 
 def _forward(shares: Node, params: Node, reads: Sequence[Node], criticality: int) -> Node:
+    """The gradient, from a tangent for each entry of each read: apart if few, else as a block."""
     # One read may be made from another, so each gets a placeholder to keep them apart.
     stand_ins = {read: primitives.placeholder(read.shape, read.dtype) for read in reads}
     (cut,) = replace([shares], stand_ins)
@@ -137,4 +143,4 @@ def _work(roots: Sequence[Node]) -> int:
 
 
 def _typical(size: integers.Integer) -> int:
-    return integers.resolve(size, {}, default=1024)
+    return integers.resolve(size, {}, default=TYPICAL_ROWS)

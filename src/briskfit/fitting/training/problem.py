@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from briskfit.errors import DataError, DivergenceError, ShapeError, TraceError
 from briskfit.fitting import arguments
-from briskfit.fitting.status import NotCompiledWarning
-from briskfit.fitting.traced import Values
-from briskfit.fitting.training import compiled
-from briskfit.fitting.training.compiled import CompiledCost, Options, Tracing, call_model
+from briskfit.fitting.calls import Values
+from briskfit.fitting.status import warn_not_compiled
+from briskfit.fitting.training import compiled, eager
+from briskfit.fitting.training.compiled import CompiledCost, Options
 from briskfit.fitting.training.eager import EagerCost
+from briskfit.fitting.training.recording import Model, Recorder
 from briskfit.fitting.trust_region import Bounds
 from briskfit.nn.arrays import check_labels
 from briskfit.nn.losses import Loss
 
 
 class Batch(NamedTuple):
+    """Samples, with the cost that scores them."""
+
     cost: CompiledCost | EagerCost
     x: Values
     y: Values
@@ -45,70 +46,67 @@ class Batch(NamedTuple):
 
 
 class Binder:
+    """Checks a trainer's data, and finds the cost that goes with them."""
+
     def __init__(self, bounds: Bounds, options: Options) -> None:
-        self._bounds, self._options, self._tracing = bounds, options, Tracing()
+        self._bounds, self._options, self._recorder = bounds, options, Recorder()
         self._needs_integers: bool | None = None
         self._warned = False
         self._cost: CompiledCost | None = None
 
-    def _samples(self, model: Callable[..., Any], params: Values, x: Any, extra: Any) -> Values:
+    def bind(self, model: Model, loss: Loss, params: Values, x: Any, y: Any) -> Batch:
+        x, y = self._samples(model, params, x), _rows(y, "y").astype(params.dtype, copy=False)
+        if len(x) != len(y):
+            raise ShapeError(f"x and y must have as many rows, but have {len(x)} and {len(y)}.")
+        try:
+            predicted = self._recorder.model(model, params, x)
+            scored = self._recorder.loss(loss, predicted.node, y)
+        except TraceError as error:
+            self._excuse(model, params, x, error)
+            return Batch(EagerCost(model, loss, self._bounds, self._options), x, y)
+        if loss.targets == "labels":
+            check_labels(y, "y", predicted.node.shape[-1])  # type: ignore[arg-type]
+        cost = self._cost
+        if cost is None or cost.model is not predicted or cost.loss is not scored:
+            cost = self._cost = CompiledCost(predicted, scored, self._options)
+        return Batch(cost, x, y)
+
+    def predict(self, model: Model, params: Values, x: Any) -> Values:
+        x = self._samples(model, params, x)
+        try:
+            predicted = self._recorder.model(model, params, x)
+        except TraceError as error:
+            self._excuse(model, params, x, error)
+            return eager.predict(model, params, x)
+        return compiled.predict(predicted, params, x, self._options)
+
+    def _samples(self, model: Model, params: Values, x: Any) -> Values:
         """Integers become floats, unless the model uses them as indices."""
         x = _rows(x, "x")
         if x.dtype.kind in "iu":
             if self._needs_integers is None:
-                try:
-                    with np.errstate(all="ignore"):
-                        call_model(model, params.copy(), x[0].astype(params.dtype), extra)
-                    self._needs_integers = False
-                except (IndexError, TypeError):
-                    self._needs_integers = True
+                self._needs_integers = _refuses_floats(model, params, x)
             if self._needs_integers:
                 return x.astype(np.int32 if params.itemsize == 4 else np.int64, copy=False)
         return x.astype(params.dtype, copy=False)
 
-    def bind(
-        self, model: Callable[..., Any], loss: Loss, extra: Any, params: Values, x: Any, y: Any
-    ) -> Batch:
-        x, y = (
-            self._samples(model, params, x, extra),
-            _rows(y, "y").astype(params.dtype, copy=False),
-        )
-        if len(x) != len(y):
-            raise ShapeError(f"x and y must have as many rows, but have {len(x)} and {len(y)}.")
-        try:
-            part = self._tracing.model(model, params, x, extra)
-            scored = self._tracing.loss(loss, part.node, y)
-        except TraceError as error:
-            return Batch(self._eager(model, loss, extra, params, x, error), x, y)
-        if loss.targets == "labels":
-            check_labels(y, "y", part.node.shape[-1])  # type: ignore[arg-type]
-        cost = self._cost
-        if cost is None or cost.model is not part or cost.loss is not scored:
-            cost = self._cost = CompiledCost(part, scored, self._options)
-        return Batch(cost, x, y)
+    def _excuse(self, model: Model, params: Values, x: Values, reason: TraceError) -> None:
+        """Warn once that the trainer is not compiled, or raise if it cannot run that way."""
+        if self._warned:
+            return
+        eager.predict(model, params, x[:1])  # A model that is simply wrong raises its own error.
+        if self._options.device != "cpu":
+            raise TraceError(f'{reason} Or use device="cpu", which needs no tracing.') from None
+        warn_not_compiled(f"Trainer is not compiled, and runs one sample at a time. {reason}")
+        self._warned = True
 
-    def predict(
-        self, model: Callable[..., Any], loss: Loss, extra: Any, params: Values, x: Any
-    ) -> Values:
-        x = self._samples(model, params, x, extra)
-        try:
-            part = self._tracing.model(model, params, x, extra)
-        except TraceError as error:
-            return self._eager(model, loss, extra, params, x, error).predict(params, x)
-        return compiled.predict(part, params, x, self._options)
 
-    def _eager(
-        self, model: Any, loss: Loss, extra: Any, params: Values, x: Values, reason: Exception
-    ) -> EagerCost:
-        cost = EagerCost(model, extra, loss, self._bounds, self._options)
-        if not self._warned:
-            cost.predict(params, x[:1])  # A model that is simply wrong raises its own error here.
-            if self._options.device != "cpu":
-                raise TraceError(f'{reason} Or use device="cpu", which needs no tracing.') from None
-            message = f"Trainer is not compiled, and runs one sample at a time. {reason}"
-            warnings.warn(message, NotCompiledWarning, stacklevel=5)
-            self._warned = True
-        return cost
+def _refuses_floats(model: Model, params: Values, x: Values) -> bool:
+    try:
+        eager.predict(model, params, x[:1].astype(params.dtype))
+    except (IndexError, TypeError):
+        return True
+    return False
 
 
 def _rows(value: Any, name: str) -> Values:

@@ -1,65 +1,45 @@
-"""How a trainer moves: by a line search or by an optimizer, within its constraints."""
+"""How a trainer moves: by a line search or by an optimizer."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from briskfit.errors import ShapeError
-from briskfit.fitting.arguments import UNBOUNDED, real_array
-from briskfit.fitting.traced import Values
+from briskfit.fitting.calls import Values
 from briskfit.fitting.training.compiled import CompiledCost
+from briskfit.fitting.training.constraints import Constraints
 from briskfit.fitting.training.problem import Batch
-from briskfit.fitting.training.updates import Updater
-from briskfit.fitting.trust_region import Bounds
+from briskfit.fitting.training.updates import Updater, compile_alone
 from briskfit.nn.optimizers import Optimizer
 
 _SHRINK, _SHORTEST, _LONGEST = 0.7, 1e-10, 1e30
 #: By the width of a float, how far two ways of summing a cost can differ.
 _ROUNDING = {4: 5e-7, 8: 1e-14}
-
-
-class Constraints(NamedTuple):
-    bounds: Bounds
-    project: Callable[[Values, Values], Any] | None
-
-    def move(self, params: Values, step: Values) -> Values:
-        return self.confine(params, params + step, step)
-
-    def confine(self, params: Values, moved: Values, step: Values | None = None) -> Values:
-        """Where a move from `params` ends. The bounds have the last word."""
-        if self.project is not None:
-            given = self.project(params.copy(), moved - params if step is None else step)
-            moved = np.array(real_array(given, "The result of project"), params.dtype)
-            if moved.shape != params.shape:
-                raise ShapeError(
-                    f"project(params, step) must return new parameters of shape {params.shape}, "
-                    f"but returned shape {moved.shape}."
-                )
-        if self.bounds is None:
-            return moved
-        return np.minimum(np.maximum(moved, self.bounds[0]), self.bounds[1])
-
-    def unblocked(self, params: Values, gradient: Values) -> Values:
-        """The gradient, less what only presses against a bound and would dwarf the rest."""
-        if self.bounds is None:
-            return gradient
-        lower, upper = self.bounds
-        return np.where(np.where(gradient > 0, params <= lower, params >= upper), 0, gradient)
+#: One native call makes this many steps at most, and stacks about this many parameters or picks.
+_MOST_STEPS, _MOST_NUMBERS = 512, 1 << 18
 
 
 class Move(NamedTuple):
+    """A step, and the parameters that it led to. If none was taken, they are the same array."""
+
     params: Values
-    #: The cost before and after. They are NaN where nobody asked for them.
+    step_size: float
+    gradient_norm: float
+    #: The cost before and after. The second is NaN where nobody asked for it.
     before: float
     cost: float
-    gradient: Values
+
+    @property
+    def logs(self) -> dict[str, float]:
+        loss = self.before if math.isnan(self.cost) else self.cost
+        return {"loss": loss, "step_size": self.step_size, "gradient_norm": self.gradient_norm}
 
 
 class LineSearch:
+    """Moves along the unit gradient, by the first of ever shorter steps that lowers the cost."""
+
     def __init__(self, constraints: Constraints) -> None:
         self._constraints = constraints
         #: The length of the next first trial, and the cost that the last search ended on.
@@ -85,7 +65,16 @@ class LineSearch:
             # The last step suited other data, and may be too short to change this cost at all.
             found = self._search(params, direction, judge, before, 1.0)
         moved, self._cost = found or (params, before)
-        return Move(moved, before, self._cost, gradient)
+        return Move(moved, _norm(moved - params), _norm(gradient), before, self._cost)
+
+    def steps(self, params: Values, data: Batch, most: int) -> list[Move]:
+        """One step on all the data."""
+        return [self.step(params, data, data)]
+
+    def sweep(self, params: Values, data: Batch, order: Values, size: int) -> tuple[Move, int]:
+        """Step on the first batch of the samples in `order`. Gives the move and their count."""
+        batch = data.rows(order[:size])
+        return self.step(params, batch, batch), len(batch.x)
 
     def _search(
         self, params: Values, direction: Values | None, judge: Batch, before: float, size: float
@@ -100,7 +89,12 @@ class LineSearch:
         return None
 
 
+def _norm(vector: Values) -> float:
+    return math.sqrt(np.vdot(vector, vector))
+
+
 def _unit(gradient: Values) -> Values | None:
+    """The direction, if there is one."""
     square = float(np.vdot(gradient, gradient))
     if not 1e-30 < square < 1e30:
         # Infinite slopes, as of a square root at 0, are all that counts; NaN shows no way.
@@ -114,9 +108,8 @@ class Descent:
     """An optimizer's steps are always taken, since momentum has to climb at times."""
 
     def __init__(self, constraints: Constraints, optimizer: Optimizer, params: Values) -> None:
-        self._constraints, self._updater = constraints, Updater(optimizer, params)
-        sides = constraints.bounds or UNBOUNDED
-        self._bounds = np.stack([np.full_like(params, side) for side in sides])
+        self._constraints = constraints
+        self._updater = Updater(optimizer, params, constraints.bounds or ())
 
     def reset(self) -> None:
         """The optimizer keeps its slots."""
@@ -128,18 +121,63 @@ class Descent:
         rule, inputs = self._updater.prepare()
         if isinstance(batch.cost, CompiledCost) and self._constraints.project is None:
             build = rule.step if judge is None else rule.judged_step
-            outputs = batch.cost.run(build, params, batch.x, batch.y, self._bounds, *inputs)
-            costs, gradient, moved, *slots = outputs
-            before, cost = costs.tolist()
+            x, y = batch.x, batch.y
+            report, moved, *slots = batch.cost.run(build, len(x), params, x, y, *inputs)
+            move = Move(moved, *report.tolist())
         else:
             before, gradient = batch.value_and_gradient(params)
-            moved, *slots = rule.alone(params, gradient, *inputs)
-            cost = 0 if np.isfinite(moved).all() else math.nan
-            if not cost:
+            moved, *slots = compile_alone(rule)(params, gradient, *inputs)
+            cost = math.nan
+            if np.isfinite(moved).all():
                 moved = self._constraints.confine(params, moved)
-                cost = 0 if judge is None else judge.value(moved)
-        if not (math.isfinite(before) and math.isfinite(cost)):
+                cost = 0.0 if judge is None else judge.value(moved)
+            move = Move(moved, _norm(moved - params), _norm(gradient), before, cost)
+        if not (math.isfinite(move.before) and math.isfinite(move.cost)):
             remedy = "Lower the learning rate, or set bounds."
             raise batch.diverged("The cost or its update", remedy)
         self._updater.commit(slots)
-        return Move(moved, before, math.nan if judge is None else cost, gradient)
+        return move._replace(cost=math.nan) if judge is None else move
+
+    def steps(self, params: Values, data: Batch, most: int) -> list[Move]:
+        """From one to `most` steps on all the data."""
+        if self._can_loop(data, len(data.x)):
+            picks = np.broadcast_to(np.arange(len(data.x)), (most, len(data.x)))
+            if looped := self._loop(params, data, picks):
+                trail, reports = looped
+                # The cost after a step is the cost before the next.
+                reports[:, -1] = [*reports[1:, -2], data.value(trail[-1])]
+                return list(map(Move, trail, *reports.T.tolist()))
+        return [self.step(params, data, data)]
+
+    def sweep(self, params: Values, data: Batch, order: Values, size: int) -> tuple[Move, int]:
+        """Step on some batches of the samples in `order`. Gives the last move and their count."""
+        size = min(size, len(order))
+        if self._can_loop(data, size):
+            picks = order[: len(order) - len(order) % size].reshape(-1, size)
+            if looped := self._loop(params, data, picks):
+                trail, reports = looped
+                last = Move(trail[-1], *reports[-1].tolist())
+                return last._replace(cost=math.nan), len(trail) * size
+        return self.step(params, data.rows(order[:size]), None), size
+
+    def _can_loop(self, data: Batch, rows: int) -> bool:
+        """Whether steps on batches of that many rows should run many to a native call."""
+        native = self._constraints.project is None
+        return native and isinstance(data.cost, CompiledCost) and data.cost.is_brief(rows)
+
+    def _loop(self, params: Values, data: Batch, picks: Values) -> tuple[Values, Values] | None:
+        """Step on the first few of the batches `picks`, and stack the parameters and the reports.
+
+        If anything is not finite, this changes nothing and returns `None`, so that single steps
+        can find the place.
+        """
+        assert isinstance(data.cost, CompiledCost)
+        steps = min(_MOST_STEPS, 1 + _MOST_NUMBERS // max(params.size, picks.shape[1]))
+        picks = picks[:steps].astype(np.int32, order="C")
+        rule, inputs = self._updater.prepare()
+        arrays = (params, data.x, data.y, *inputs, picks)
+        reports, trail, *slots = data.cost.run(rule.steps, picks.shape[1], *arrays)
+        if not np.isfinite(reports[:, -2:]).all():
+            return None
+        self._updater.commit(slots, len(picks))
+        return trail, reports

@@ -12,12 +12,13 @@ import numpy as np
 from briskfit.backends import get_backend, holding
 from briskfit.errors import ShapeError
 from briskfit.fitting import arguments
-from briskfit.fitting.traced import Values
+from briskfit.fitting.calls import Values
 from briskfit.fitting.training import files, gradients
 from briskfit.fitting.training.compiled import Options
+from briskfit.fitting.training.constraints import Constraints
 from briskfit.fitting.training.problem import Batch, Binder
-from briskfit.fitting.training.stepping import Constraints, Descent, LineSearch, Move
-from briskfit.fitting.trust_region import Bounds
+from briskfit.fitting.training.recording import Model
+from briskfit.fitting.training.stepping import Descent, LineSearch, Move
 from briskfit.nn import losses, optimizers
 from briskfit.nn.arguments import float_width, one_of, real, whole
 from briskfit.nn.callbacks.history import History
@@ -68,10 +69,9 @@ class Trainer:
         threads: int | None = None,
     ) -> None:
         arguments.require_callable(model, "model")
-        if project is not None:
-            arguments.require_callable(project, "project")
         get_backend(device)
-        self.model, self.loss, self.extra = model, losses.get(loss), extra
+        self.model, self.extra = model, extra
+        self.loss = loss
         self.verbose = Display(verbose).level
         #: The cost of all the data after the last step, or `None` before the first.
         self.last_cost: float | None = None
@@ -82,12 +82,9 @@ class Trainer:
         if not shape or not math.prod(shape):
             raise ShapeError(f"params must be a count, or an array of values; got {params!r}.")
         self._params: Values = np.zeros(shape, float_width(dtype))
-        self._constraints = Constraints(_read_bounds(bounds, self._params), project)
-        self._stepper: LineSearch | Descent = LineSearch(self._constraints)
-        self.optimizer = optimizer if optimizer == "line_search" else optimizers.get(optimizer)
-        if optimizer != "line_search":
-            self._stepper = Descent(self._constraints, self.optimizer, self._params)
-        self.params = self._random_start() if counted else params
+        self._constraints = Constraints.read(bounds, project, self._params)
+        self.optimizer = optimizer
+        self.params = self._constraints.draw(self._random, shape) if counted else params
         options = Options(
             one_of("differentiation", differentiation, *gradients.MODES),
             gradients.CRITICALITY if criticality is None else whole("criticality", criticality, 0),
@@ -96,14 +93,27 @@ class Trainer:
         )
         self._binder = Binder(self._constraints.bounds, options)
 
-    def _random_start(self) -> Values:
-        """The unit interval around 0 is slid inside the bounds, so that no start lies on one."""
-        lower, upper = self._constraints.bounds or arguments.UNBOUNDED
-        width = np.minimum(upper - lower, 1)
-        start = np.clip(-0.5, lower, upper - width) + width * self._random.random(
-            self._params.shape
-        )
-        return np.clip(start, lower, upper)
+    @property
+    def loss(self) -> losses.Loss:
+        return self._loss
+
+    @loss.setter
+    def loss(self, loss: Any) -> None:
+        self._loss = losses.get(loss)
+
+    @property
+    def optimizer(self) -> Any:
+        """The string "line_search", or an `Optimizer`. A new one starts with fresh slots."""
+        return self._optimizer
+
+    @optimizer.setter
+    def optimizer(self, optimizer: Any) -> None:
+        self._stepper: LineSearch | Descent
+        if optimizer == "line_search":
+            self._optimizer, self._stepper = optimizer, LineSearch(self._constraints)
+        else:
+            self._optimizer = optimizers.get(optimizer)
+            self._stepper = Descent(self._constraints, self._optimizer, self._params)
 
     @property
     def params(self) -> Values:
@@ -125,22 +135,14 @@ class Trainer:
         """How the last step found its gradient: a mode, "duals" or "finite differences"."""
         return self._last and self._last.cost.mode
 
-    def _bind(self, x: Any, y: Any) -> Batch:
-        self._last = self._binder.bind(self.model, self.loss, self.extra, self._params, x, y)
-        return self._last
-
-    def _step(self, data: Batch) -> Move:
-        move = self._stepper.step(self._params, data, data)
-        if move.params is not self._params or self.last_cost is None:
-            self._params, self.last_cost = move.params, move.cost
-        return move
-
     def step(self, x: Any, y: Any) -> bool:
         """Take one step on all the data, and say whether the cost fell."""
-        start = self._params
-        move = self._step(self._bind(x, y))
-        if self.verbose:
-            Display(self.verbose).line("Step", _logs(start, move))
+        data = self._bind(x, y)
+        display = Display(self.verbose) if self.verbose else None
+        move = self._stepper.step(self._params, data, data)
+        self._take(move)
+        if display:
+            display.line("Step", move.logs)
         return move.cost < move.before
 
     def stochastic_step(
@@ -162,29 +164,32 @@ class Trainer:
         size, data = whole("batch_size", batch_size), self._bind(x, y)
         data.check()
         order = self._random.permutation(len(data.x))
+        first = data.value(self._params)
         searching = isinstance(self._stepper, LineSearch)
-        on_full, first = searching and accept_on == "full", data.value(self._params)
+        on_full, helped, done = searching and accept_on == "full", False, 0
         known: float | None = first
-        helped, display = False, Display(self.verbose if verbose is None else verbose)
+        display = Display(self.verbose if verbose is None else verbose)
         with display.stage("Pass") as watch:
-            for index, begin in enumerate(range(0, len(order), size)):
-                start, batch = self._params, data.rows(order[begin : begin + size])
-                judge: Any = data if on_full else batch if searching else None
-                move = self._stepper.step(start, batch, judge, known)
-                self._params, known = move.params, move.cost
+            while done < len(order):
+                # A callback has to see each step, and otherwise several may go in one native call.
+                ahead = order[done : None if callback is None else done + size]
+                if on_full:
+                    batch = data.rows(ahead[:size])
+                    move, count = self._stepper.step(self._params, batch, data, known), len(batch.x)
+                else:
+                    move, count = self._stepper.sweep(self._params, data, ahead, size)
+                self._take(move, on_full)
                 helped |= move.cost < move.before
-                if on_full and (move.params is not start or self.last_cost is None):
-                    self.last_cost = move.cost
+                done, known = done + count, move.cost
                 if watch:
-                    watch(min(1, (begin + size) / len(order)), lambda: _logs(start, move))  # noqa: B023
+                    watch(done / len(order), move.logs.copy)
                 if callback is not None:
-                    callback(index, self)
+                    callback((done - 1) // size, self)
                     # The callback may have changed the parameters, or anything the model reads.
                     data, known = self._bind(data.x, data.y), None
-        if not on_full and (helped or not searching or self.last_cost is None):
+        if self.last_cost is None or (not on_full and (helped or not searching)):
             self.last_cost = data.value(self._params)
-        assert self.last_cost is not None
-        display.line("Pass", _logs(start, move._replace(cost=self.last_cost)))
+        display.line("Pass", move.logs | {"loss": self.last_cost})
         return helped if searching else self.last_cost < first
 
     def fit(self, x: Any, y: Any, max_steps: int = 1000, *, verbose: Any = None) -> TrainerHistory:
@@ -193,23 +198,25 @@ class Trainer:
         data.check()
         history.history.update(loss=[], step_size=[], gradient_norm=[])
         display = Display(self.verbose if verbose is None else verbose)
-        best, lowest, idle = self._params, math.inf, 0
+        best, lowest, idle, done = self._params, math.inf, 0, 0
         with holding(data.x, data.y), display.stage("Fit") as watch:
-            for index in range(max_steps):
-                start = self._params
-                move = self._step(data)
-                logs, lowest = _logs(start, move), min(lowest, move.before)
-                if move.params is not start:
-                    history.record(index, logs)
-                idle += 1
-                if move.cost < lowest:
-                    best, lowest, idle = move.params, move.cost, 0
-                if move.params is start or idle == _PATIENCE:
-                    self._params, self.last_cost, history.converged = best, lowest, True
-                    break
+            while done < max_steps and idle < _PATIENCE:
+                most = min(max_steps - done, _PATIENCE - idle)
+                for move in self._stepper.steps(self._params, data, most):
+                    lowest, idle = min(lowest, move.before), idle + 1
+                    if move.params is self._params:
+                        idle = _PATIENCE  # A line search that has failed would fail again.
+                    else:
+                        history.record(done, move.logs)
+                    if move.cost < lowest:
+                        best, lowest, idle = move.params, move.cost, 0
+                    self._take(move)
+                    done += 1
                 if watch:
-                    watch((index + 1) / max_steps, logs.copy)
-        display.line(f"Fit: {len(history.epoch)} steps", logs)
+                    watch(done / max_steps, move.logs.copy)
+        if idle == _PATIENCE:
+            self._params, self.last_cost, history.converged = best, lowest, True
+        display.line(f"Fit: {len(history.epoch)} steps", move.logs)
         return history
 
     def shake(self, factor: float) -> None:
@@ -220,7 +227,7 @@ class Trainer:
 
     def predict(self, x: Any) -> Values:
         """The model's outputs for each row of `x`."""
-        return self._binder.predict(self.model, self.loss, self.extra, self._params, x)
+        return self._binder.predict(Model(self.model, self.extra), self._params, x)
 
     def gradient(self, x: Any, y: Any) -> Values:
         """The gradient of the cost, shaped like the parameters. It changes nothing."""
@@ -234,21 +241,13 @@ class Trainer:
         """Read what `save` wrote. If anything is wrong with it, the parameters stay as they are."""
         self.params = files.load(path, self._params.shape)
 
+    def _bind(self, x: Any, y: Any) -> Batch:
+        model = Model(self.model, self.extra)
+        self._last = self._binder.bind(model, self._loss, self._params, x, y)
+        return self._last
 
-def _read_bounds(bounds: Any, params: Values) -> Bounds:
-    limits = arguments.read_bounds(bounds, params.shape)
-    if limits is None:
-        return None
-    lower, upper = (np.broadcast_to(side, params.shape).astype(params.dtype) for side in limits)
-    # Rounding to float32 must not widen them.
-    lower = np.where(lower < limits[0], np.nextafter(lower, upper), lower)
-    return lower, np.where(upper > limits[1], np.nextafter(upper, lower), upper)
-
-
-def _logs(start: Values, move: Move) -> dict[str, float]:
-    step = move.params - start
-    return {
-        "loss": move.before if math.isnan(move.cost) else move.cost,
-        "step_size": math.sqrt(np.vdot(step, step)),
-        "gradient_norm": math.sqrt(np.vdot(move.gradient, move.gradient)),
-    }
+    def _take(self, move: Move, on_full: bool = True) -> None:
+        """Go where a move led. Its cost counts only if it was found on the full data."""
+        if on_full and (move.params is not self._params or self.last_cost is None):
+            self.last_cost = move.cost
+        self._params = move.params
