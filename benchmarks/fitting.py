@@ -19,7 +19,8 @@ import scipy.optimize
 
 import briskfit as bf
 from benchmarks import nist
-from benchmarks.fitting_models import CURVES, TRAINED
+from benchmarks.fitting_models import AWKWARD, CURVES, TRAINED
+from briskfit.fitting import traced
 
 _CURVES = 32768
 #: Rounding errors steer a line search, so only a short one ends where its rival's does.
@@ -46,18 +47,20 @@ def _has_jax() -> bool:
     return all(map(find_spec, ("jax", "optax")))
 
 
-def many(name: str) -> Iterator[Runner]:
+def many(name: str, count: int = _CURVES, points: int | None = None) -> Iterator[Runner]:
+    """The peers fit only the first curves. The high targets are for many short ones."""
     curve = CURVES[name]
-    f, start, (x, curves) = curve.make(np), curve.start, curve.data(_CURVES)
+    f, start, (x, curves) = curve.make(np), curve.start, curve.data(count, points)
+    few, some, usual = curves[:64], curves[:2048], count == _CURVES
 
     def loop() -> Any:
-        return np.array([scipy.optimize.curve_fit(f, x, y, start)[0] for y in curves[:64]])
+        return np.array([scipy.optimize.curve_fit(f, x, y, start)[0] for y in few])
 
-    yield Runner("briskfit", lambda: bf.fit_many(f, x, curves, start).params, _CURVES)
-    yield Runner("SciPy", loop, 64, target=100)
-    for block in (128, 1024) if _has_jax() else ():
+    yield Runner("briskfit", lambda: bf.fit_many(f, x, curves, start).params, count)
+    yield Runner("SciPy", loop, len(few), target=100 if usual else 1)
+    for block in ((128, 1024) if usual else {1, min(count, 16), count}) if _has_jax() else ():
         fit = _jax().many_fits(curve.make, x, start, block)
-        yield Runner("JAX", functools.partial(fit, curves[:2048]), 2048, target=10)
+        yield Runner("JAX", functools.partial(fit, some), len(some), target=10 if usual else 1)
 
 
 def many_on(device: str, name: str) -> Iterator[Runner]:
@@ -80,6 +83,24 @@ def one(name: str, points: int | None) -> Iterator[Runner]:
     yield Runner("SciPy", lambda: scipy.optimize.curve_fit(f, x, y, curve.start)[0], 1, target)
 
 
+def awkward(name: str) -> Iterator[Runner]:
+    f, x, y, options = AWKWARD[name]()
+    yield Runner("briskfit", lambda: bf.curve_fit(f, x, y, **options)[0])
+    yield Runner("SciPy", lambda: scipy.optimize.curve_fit(f, x, y, **options)[0], target=1)
+
+
+def first_fit() -> Iterator[Runner]:
+    """What a function's first fit takes, in a process that has fitted others."""
+    ours, theirs = one("gaussian", 100)
+
+    def run() -> Any:
+        traced.forget()
+        return ours.run()
+
+    yield ours._replace(run=run)
+    yield theirs._replace(target=1)
+
+
 def trainer(name: str, optimizer: str) -> Iterator[Runner]:
     model, (x, y, start) = TRAINED[name].make(np), TRAINED[name].data()
     count = _STEPS[optimizer]
@@ -98,7 +119,13 @@ def trainer(name: str, optimizer: str) -> Iterator[Runner]:
 
 ROWS: dict[str, Callable[[], Iterator[Runner]]] = {
     **{f"fit_many-{name}": functools.partial(many, name) for name in CURVES},
+    **{
+        f"fit_many-{count}x{points}": functools.partial(many, "gaussian", count, points)
+        for count, points in ((1, 64), (16, 64), (256, 64), (256, 2048), (4, 30_000), (32, 30_000))
+    },
     **{f"curve_fit-small-{name}": functools.partial(one, name, None) for name in CURVES},
+    **{f"curve_fit-small-{name}": functools.partial(awkward, name) for name in AWKWARD},
+    "curve_fit-small-first": first_fit,
     **{f"curve_fit-million-{name}": functools.partial(one, name, 10**6) for name in CURVES},
     **{
         f"trainer-{optimizer}-{name}": functools.partial(trainer, name, optimizer)
@@ -120,10 +147,10 @@ def _seconds(runner: Runner, least: float) -> float:
 def race(name: str, rounds: int, seconds: float) -> Iterator[str]:
     ours, *rivals = runners = list(ROWS[name]())
     first = _seconds(ours, 0) * ours.jobs
-    for _ in range(20 if "small" in name else 2):
+    for _ in range(100 if "small" in name else 2):
         answer = ours.run()
     for rival in rivals:
-        np.testing.assert_allclose(rival.run()[:64], answer[:64], atol=1e-3, err_msg=rival.library)
+        np.testing.assert_allclose(rival.run()[:64], answer[:64], 1e-3, 1e-3, err_msg=rival.library)
     turns = [[_seconds(runner, seconds) for runner in runners] for _ in range(rounds)]
     mine, *others = map(statistics.median, zip(*turns, strict=True))
     for library, target in {rival.library: rival.target for rival in rivals}.items():

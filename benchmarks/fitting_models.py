@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -53,6 +54,44 @@ CURVES = {
     "decay": Curve(decay, [3, 1, 0], 64, lambda points: np.linspace(0, 5, points)),
     "spot": Curve(spot, [3, 0, 0, 1.5, 0], 121, _square),
     "peaks": Curve(peaks, [0, 3, -2.5, 0.7, 2, 0, 0.7, 3, 2.5, 0.7], 128),
+}
+
+
+def _branching(x: Any, height: Any, centre: Any, width: Any, floor: Any) -> Any:
+    return height * np.exp(-0.5 * ((x - centre) / width) ** 2) + floor if width > 0 else 0 * x
+
+
+def _using_math(x: Any, height: Any, centre: Any, width: Any, floor: Any) -> Any:
+    return height * np.exp(-0.5 * ((x - centre) / math.fabs(width)) ** 2) + floor
+
+
+def _peak_with(f: Callable[..., Any], **options: Any) -> tuple[Any, ...]:
+    x, (y,) = CURVES["gaussian"].data(1, 100)
+    return f, x, y, {"p0": CURVES["gaussian"].start, **options}
+
+
+def _correlated() -> tuple[Any, ...]:
+    places = np.arange(100)
+    return _peak_with(gaussian(np), sigma=0.5 ** np.abs(places - places[:, None]))
+
+
+def _ill_conditioned() -> tuple[Any, ...]:
+    """A peak on a slope, far from the origin."""
+    peak, x, y, _ = _peak_with(gaussian(np))
+
+    def f(x: Any, height: Any, centre: Any, width: Any, floor: Any, slope: Any) -> Any:
+        return peak(x, height, centre, width, floor) + slope * (x + 1e6)
+
+    return f, x, y, {"p0": [3, 0, 1, 0, 0]}
+
+
+#: Fits of 100 points that compiled code cannot do alone, as (function, x, y, options).
+AWKWARD: dict[str, Callable[[], tuple[Any, ...]]] = {
+    "duals": lambda: _peak_with(_branching),
+    "differences": lambda: _peak_with(_using_math),
+    "bounded-differences": lambda: _peak_with(_using_math, bounds=(-5, 5)),
+    "correlated": _correlated,
+    "ill-conditioned": _ill_conditioned,
 }
 
 

@@ -179,6 +179,35 @@ def test_optimizers_converge_with_schedules_or_by_name():
         assert_allclose(trainer.params, BEST, rtol=1e-4)
 
 
+@pytest.mark.parametrize("bounds", [None, (-0.6, 0.6)])
+def test_many_steps_in_one_call_are_those_made_one_by_one(bounds):
+    def fresh():
+        rate = bf.optimizers.schedules.ExponentialDecay(0.05, 10, 0.9)
+        return bf.Trainer(line, 2, optimizer=bf.optimizers.Adam(rate), bounds=bounds)
+
+    together, apart, costs = fresh(), fresh(), []
+    history = together.fit(X, Y, 30)
+    for _ in range(30):
+        apart.step(X, Y)
+        costs.append(mse(apart.params))
+    assert_allclose(history.history["loss"], costs, rtol=1e-10)
+    together.stochastic_step(X, Y, 8)
+    apart.stochastic_step(X, Y, 8, lambda index, trainer: None)
+    assert_allclose(together.params, apart.params, rtol=1e-10)
+    assert together.optimizer.iterations == apart.optimizer.iterations == 37
+
+
+def test_trainers_that_share_a_trace_keep_their_own_losses_and_extras():
+    def scaled(params, x, extra):
+        return extra["gain"] * line(params, x) + extra["offset"][0]
+
+    for gain, offset, delta in [(1, 0.0, 1.0), (2, 0.0, 1.0), (2, 1.0, 1.0), (2, 1.0, 0.1)]:
+        extra = {"gain": gain, "offset": np.array([offset])}
+        trainer = bf.Trainer(scaled, [1.0, 1.0], bf.losses.Huber(delta), extra=extra)
+        errors = np.clip(gain * (X + 1) + offset - Y, -delta, delta)
+        assert_allclose(trainer.gradient(X, Y), gain * np.vander(X, 2).T @ errors / len(X))
+
+
 def test_divergence_leaves_finite_parameters():
     trainer = bf.Trainer(line, 2, optimizer=bf.optimizers.SGD(1e30))
     with pytest.raises(bf.DivergenceError, match="learning rate"):
