@@ -1,12 +1,18 @@
 """Symbolic integers against Python's. Bounds checks are dropped on the word of these proofs."""
 
+import copy
 import itertools
 import operator
+import pickle
 import random
+import time
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from briskfit.graph import integers
+from briskfit.graph.interning import intern
 
 N, M = integers.symbol("n"), integers.symbol("m")
 EXTENTS = {"i": 4, "j": 3, "k": N}
@@ -101,3 +107,20 @@ def test_the_identities_that_keep_index_arithmetic_cheap():
     assert 5 * (k // 5) + k % 5 == k
     assert integers.is_nonnegative(12 * N - 1 - flat)
     assert not integers.is_nonnegative(12 * N - 2 - flat)
+
+
+def test_a_copy_equals_its_original():
+    expression = integers.minimum(3 * N, M) // 2 + LEAVES["k"]
+    assert pickle.loads(pickle.dumps(expression)) == expression == copy.deepcopy(expression)
+
+
+def test_threads_that_intern_one_value_at_once_agree_on_it():
+    class SlowKey:
+        def __hash__(self):
+            time.sleep(0.02)  # Lets the other thread in between a look-up and its insertion.
+            return 0
+
+    table, key = weakref.WeakValueDictionary(), SlowKey()
+    with ThreadPoolExecutor(2) as threads:
+        first, second = threads.map(lambda value: intern(table, key, value), [{1}, {1}])
+    assert first is second

@@ -6,9 +6,12 @@ compare equal. Arithmetic gives a plain `int` whenever the result is constant.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import weakref
+from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property, lru_cache
 from typing import Any, Literal, TypeAlias
+
+from briskfit.graph.interning import intern
 
 Kind = Literal["symbol", "variable", "quotient", "remainder", "minimum", "maximum"]
 
@@ -51,23 +54,35 @@ class Atom(str):
 Monomial: TypeAlias = tuple[Atom, ...]
 
 
+_NO_LEAVES: frozenset[Atom] = frozenset()
+_interned: weakref.WeakValueDictionary[Hashable, Expression] = weakref.WeakValueDictionary()
+
+
 class Expression:
-    """A sum of products of atoms, each with an integer coefficient."""
+    """A sum of products of atoms, each with an integer coefficient.
 
-    __slots__ = ("leaves", "terms", "text")
+    Equal expressions are one object, so comparing and hashing them run no Python code.
+    """
 
-    def __init__(self, terms: Mapping[Monomial, int]) -> None:
-        self.terms = dict(sorted(terms.items())) if len(terms) > 1 else dict(terms)
-        self.text = " + ".join(
-            ["*".join(x if n == 1 and x else (str(n), *x)) for x, n in self.terms.items()]
-        )
-        self.leaves = frozenset([leaf for atoms in terms for atom in atoms for leaf in atom.leaves])
+    __slots__ = ("__weakref__", "leaves", "terms", "text")
 
-    def __hash__(self) -> int:
-        return hash(self.text)
+    terms: Mapping[Monomial, int]
+    text: str
+    leaves: frozenset[Atom]
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Expression) and self.text == other.text
+    def __new__(cls, terms: Mapping[Monomial, int]) -> Expression:
+        ordered = sorted(terms.items())
+        text = " + ".join(["*".join(x if n == 1 and x else (str(n), *x)) for x, n in ordered])
+        expression = _interned.get(text)
+        if expression is None:
+            expression = super().__new__(cls)
+            expression.terms, expression.text = dict(ordered), text
+            expression.leaves = _NO_LEAVES.union(*[x.leaves for atoms in terms for x in atoms])
+            expression = intern(_interned, text, expression)
+        return expression
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Expression, (self.terms,)
 
     def __repr__(self) -> str:
         return self.text
@@ -128,7 +143,11 @@ def from_terms(terms: Mapping[Monomial, int]) -> Integer:
 
 def leaves(*values: Integer) -> frozenset[Atom]:
     """The symbols and variables that the values depend on."""
-    return frozenset([leaf for v in values if isinstance(v, Expression) for leaf in v.leaves])
+    found = _NO_LEAVES
+    for value in values:
+        if isinstance(value, Expression):
+            found = found | value.leaves if found else value.leaves
+    return found
 
 
 def as_atom(value: Integer) -> Atom | None:
@@ -309,7 +328,7 @@ def substitute(value: Integer, bindings: Mapping[Atom, Integer]) -> Integer:
     """Replace symbols and variables, and simplify."""
     if isinstance(value, int) or value.leaves.isdisjoint(bindings):
         return value
-    return _substitute(value, tuple((x, bindings[x]) for x in value.leaves if x in bindings))
+    return _substitute(value, tuple([(x, bindings[x]) for x in value.leaves if x in bindings]))
 
 
 @lru_cache(maxsize=16384)

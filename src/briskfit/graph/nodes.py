@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import enum
 import weakref
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from briskfit.graph.integers import Integer
+from briskfit.graph.interning import intern
 
 Shape: TypeAlias = tuple[Integer, ...]
 DType: TypeAlias = np.dtype[Any]
@@ -99,13 +100,13 @@ class Node:
         cls, op: Op, inputs: tuple[Node, ...], shape: Shape, dtype: DType, attribute: Any = None
     ) -> Node:
         # Operands enter the key by address: the node keeps them alive as long as its entry lives.
-        key = (op, tuple(map(id, inputs)), shape, dtype, attribute)
+        key = (op, shape, dtype, attribute, *map(id, inputs))
         node = _interned.get(key)
         if node is None:
             node = super().__new__(cls)
             node.op, node.inputs, node.shape = op, inputs, shape
             node.dtype, node.attribute = dtype, attribute
-            node = _interned.setdefault(key, node)
+            node = intern(_interned, key, node)
         return node
 
     def __repr__(self) -> str:
@@ -121,23 +122,31 @@ class Node:
 
     def with_inputs(self, inputs: Iterable[Node]) -> Node:
         """The same operation on operands of the same shapes and types."""
-        return Node(self.op, tuple(inputs), self.shape, self.dtype, self.attribute)
+        operands = tuple(inputs)
+        if operands == self.inputs:
+            return self
+        return Node(self.op, operands, self.shape, self.dtype, self.attribute)
 
 
 def walk(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
     """Every node under `roots`, operands first. The walk does not look behind `known` nodes."""
     order: list[Node] = []
     seen: set[Node] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
+    # Each entry is a node with the operands that it still waits for. Recursion would overflow.
+    stack: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(roots))]
     while stack:
-        node, finished = stack.pop()
-        if finished:
-            order.append(node)
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            if node not in known:
-                stack.extend((operand, False) for operand in reversed(node.inputs))
+        user, operands = stack[-1]
+        for node in operands:
+            if node not in seen:
+                seen.add(node)
+                if node.inputs and node not in known:
+                    stack.append((node, iter(node.inputs)))
+                    break
+                order.append(node)
+        else:
+            stack.pop()
+            if user is not None:
+                order.append(user)
     return order
 
 
@@ -166,5 +175,5 @@ def rewrite(
     rebuilt = {node: node for node in known}
     for node in walk(roots, rebuilt):
         if node not in rebuilt:
-            rebuilt[node] = rule(node.with_inputs(rebuilt[each] for each in node.inputs))
+            rebuilt[node] = rule(node.with_inputs(map(rebuilt.__getitem__, node.inputs)))
     return [rebuilt[root] for root in roots]

@@ -62,14 +62,16 @@ def placeholder(shape: Shape, dtype: Any, name: Hashable = None) -> Node:
 
 def constant(value: Any, dtype: DType) -> Node:
     """A number that is compiled in. It is kept as bytes, which tell -0 from 0 and match NaN."""
-    with np.errstate(over="ignore"):
-        return Node(Op.CONSTANT, (), (), dtype, dtype.type(value).tobytes())
+    if type(value) is not dtype.type:
+        with np.errstate(over="ignore"):
+            value = dtype.type(value)
+    return Node(Op.CONSTANT, (), (), dtype, value.tobytes())
 
 
 def table(values: NDArray[Any]) -> Node:
     """A constant array."""
     if values.ndim == 0:
-        return constant(values, values.dtype)
+        return constant(values[()], values.dtype)
     return Node(Op.TABLE, (), values.shape, values.dtype, Table(values.tobytes()))
 
 
@@ -80,7 +82,7 @@ def value_of(node: Node) -> NDArray[Any]:
 
 
 def is_constant(node: Node, value: float) -> bool:
-    return node.op is Op.CONSTANT and bool(value_of(node) == value)
+    return node.op is Op.CONSTANT and np.frombuffer(node.attribute, node.dtype).item() == value
 
 
 def full(shape: Shape, value: Any, dtype: DType) -> Node:
@@ -123,23 +125,30 @@ def elementwise(op: Op, *operands: Node) -> Node:
     CHAIN is a product that is 0 when either factor is, even if the other is not finite.
     MULTIPLY_ADD is a·b + c, rounded once where the hardware can. MAXIMUM and MINIMUM propagate NaN.
     """
-    # Numbers go last, so that rules need to know only that form.
-    if op in _COMMUTATIVE and _generality(operands[0]) < _generality(operands[1]):
-        operands = operands[::-1]
-    if op in _NEUTRAL and is_constant(operands[1], _NEUTRAL[op]):
-        return operands[0]
-    shape = broadcast_shapes(*[operand.shape for operand in operands])
-    return Node(op, operands, shape, BOOL if op in _COMPARISONS else operands[-1].dtype)
+    first, last = operands[0], operands[-1]
+    # Numbers go last, and constants after those, so that rules need to know only that form.
+    if not first.shape and op in _COMMUTATIVE and _generality(first) < _generality(last):
+        first, last = operands = last, first
+    if last.op is Op.CONSTANT and op in _NEUTRAL and is_constant(last, _NEUTRAL[op]):
+        return first
+    return Node(op, operands, _shape_of(operands), BOOL if op in _COMPARISONS else last.dtype)
 
 
 def _generality(operand: Node) -> int:
     return 2 if operand.shape else int(operand.op is not Op.CONSTANT)
 
 
+def _shape_of(operands: Sequence[Node]) -> Shape:
+    shape = operands[0].shape
+    for operand in operands:
+        if operand.shape and operand.shape != shape:
+            shape = broadcast_shapes(shape, operand.shape) if shape else operand.shape
+    return shape
+
+
 def function(definition: Hashable, *operands: Node) -> Node:
     """Apply one of `graph.functions` to floats of one type."""
-    shape = broadcast_shapes(*[operand.shape for operand in operands])
-    return Node(Op.FUNCTION, operands, shape, operands[0].dtype, definition)
+    return Node(Op.FUNCTION, operands, _shape_of(operands), operands[0].dtype, definition)
 
 
 def cast(operand: Node, dtype: DType) -> Node:

@@ -8,21 +8,25 @@ from typing import Any
 from briskfit.errors import ShapeError
 
 _ROWS = (list, tuple)
+_NESTS = (dict, *_ROWS)
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     """The same nesting, with `function` applied to each leaf. `None` is an empty nest."""
+    if not isinstance(tree, _NESTS):
+        return None if tree is None else function(tree)
     if isinstance(tree, dict):
         return {key: map_leaves(function, value) for key, value in tree.items()}
-    if isinstance(tree, _ROWS):
-        items = [map_leaves(function, item) for item in tree]
-        return tree._make(items) if hasattr(tree, "_make") else type(tree)(items)
-    return None if tree is None else function(tree)
+    items = [map_leaves(function, item) for item in tree]
+    return tree._make(items) if hasattr(tree, "_make") else type(tree)(items)
 
 
 def leaves(tree: Any) -> list[Any]:
-    found: list[Any] = []
-    map_leaves(found.append, tree)
+    if not isinstance(tree, _NESTS):
+        return [] if tree is None else [tree]
+    found = []
+    for item in tree.values() if isinstance(tree, dict) else tree:
+        found += leaves(item)
     return found
 
 
@@ -35,7 +39,7 @@ def leaves_like(model: Any, tree: Any) -> list[Any]:
         pairs = zip(model, tree, strict=True)
     elif model is None and tree is None:
         return []
-    elif any(each is None or isinstance(each, (dict, *_ROWS)) for each in (model, tree)):
+    elif any(each is None or isinstance(each, _NESTS) for each in (model, tree)):
         raise ShapeError(f"Expected a value nested like {model!r}, got {tree!r}.")
     else:
         return [tree]

@@ -58,7 +58,7 @@ _where: Callable[..., Array] = np.where
 
 def _exact(on_numbers: Op, on_booleans: Op | None, *values: Any) -> Array:
     operands = promote(values)
-    op = on_booleans if operands[0].dtype == BOOL else on_numbers
+    op = on_booleans if operands[0].dtype.kind == "b" else on_numbers
     if op is None:
         refuse("Booleans cannot be negated or subtracted.", "Use ~ or ^, or astype(int) first.")
     return trace(primitives.elementwise(op, *operands))
@@ -74,7 +74,7 @@ def _bitwise(op: Op, left: Any, right: Any) -> Array:
 
 
 def _as_number(x: Array) -> Array:
-    return x.astype(np.int8) if x.dtype == BOOL else x
+    return x.astype(np.int8) if x.dtype.kind == "b" else x
 
 
 def _logical(op: Op, left: Any, right: Any) -> Array:
@@ -238,17 +238,16 @@ _LARGEST_LITERAL_EXPONENT = 16
 
 
 def _power(base: Any, exponent: Any, floating: bool = False) -> Array:
-    if not isinstance(exponent, int | float | np.integer | np.floating):
+    if not isinstance(exponent, (int, float, np.integer, np.floating)):
         return power.traced(base, exponent)
-    whole = isinstance(exponent, int | np.integer) and exponent >= 0
+    whole = isinstance(exponent, (int, np.integer)) and exponent >= 0
     x = _as_number(trace(promote([base], floating or not whole)[0]))
     size = abs(float(exponent))
     literal = size == 0.5 or (size.is_integer() and size <= _LARGEST_LITERAL_EXPONENT)
     if x.dtype.kind == "f" and not literal:
         return power.traced(x, exponent)
-    with tracing():
-        result = np.sqrt(x) if size == 0.5 else _repeated_product(x, abs(int(exponent)))
-        return 1 / result if exponent < 0 else result
+    result = np.sqrt(x) if size == 0.5 else _repeated_product(x, abs(int(exponent)))
+    return trace(primitives.constant(1, x.dtype)) / result if exponent < 0 else result
 
 
 def _repeated_product(x: Array, count: int) -> Array:

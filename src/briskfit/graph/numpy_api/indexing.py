@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import Any
 
@@ -235,8 +236,14 @@ def _resolve_slice(item: slice, size: Integer) -> tuple[Stride, Integer]:
     return Stride(start, step), integers.ceil_divide(integers.maximum(span, 0), abs(step))
 
 
+#: A model reads its parameters as `p[0]`, `p[1]` and so on, at every retrace.
+_element = functools.lru_cache(maxsize=1024)(_Index)
+
+
 @implements("indexing")
 def read(array: Tracer, key: Any) -> Array:
+    if type(key) is int and array.ndim == 1:
+        return trace(_element(array.node.shape, key).read(array.node))
     if is_mask(key):
         return Selection(array.node, key.node)
     index = _Index(array.node.shape, key)

@@ -18,7 +18,14 @@ from briskfit.graph.refusals import (
     refuse,
     unsupported,
 )
-from briskfit.graph.tracer.dispatch import FUNCTIONS, UFUNCS, Array, call, call_ufunc
+from briskfit.graph.tracer.dispatch import (
+    ARITHMETIC_OPERATORS,
+    FUNCTIONS,
+    UFUNCS,
+    Array,
+    call,
+    call_ufunc,
+)
 from briskfit.graph.tracer.lengths import as_length
 
 
@@ -210,8 +217,27 @@ def trace(node: Node) -> Array:
 def is_traced(*values: Any) -> bool:
     """Whether any value is a tracer, or a sequence or an array of objects that holds one."""
     for value in values:
-        if isinstance(value, np.ndarray) and value.dtype.kind == "O":
-            value = list(value.flat)
-        if isinstance(value, Tracer) or (isinstance(value, list | tuple) and is_traced(*value)):
+        if isinstance(value, np.ndarray):
+            if value.dtype.kind == "O" and is_traced(*value.flat):
+                return True
+        elif isinstance(value, Tracer) or (isinstance(value, (list, tuple)) and is_traced(*value)):
             return True
     return False
+
+
+def _shortcut(name: str, ufunc: np.ufunc, reflected: bool) -> Callable[[Tracer, Any], Array]:
+    """An operator that skips NumPy's dispatch where no other class has a say in it."""
+    usual, ufunc_name = getattr(NDArrayOperatorsMixin, name), ufunc.__name__
+    plain = frozenset([Tracer, ArrayTracer, float, int, np.float64, np.ndarray])
+
+    def apply(self: Tracer, other: Any) -> Array:
+        if type(self) in plain and type(other) in plain:
+            return call(UFUNCS, ufunc_name, (other, self) if reflected else (self, other), {})
+        return usual(self, other)
+
+    return apply
+
+
+for _name, _ufunc in ARITHMETIC_OPERATORS.items():
+    setattr(Tracer, f"__{_name}__", _shortcut(f"__{_name}__", _ufunc, reflected=False))
+    setattr(Tracer, f"__r{_name}__", _shortcut(f"__r{_name}__", _ufunc, reflected=True))

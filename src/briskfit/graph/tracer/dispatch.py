@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from briskfit.errors import BriskfitError
 from briskfit.graph.refusals import REWRITE, refuse, unsupported
 
@@ -14,6 +16,17 @@ Array: TypeAlias = Any
 #: Traced versions of NumPy's functions, by name. `graph.numpy_api` fills these in.
 UFUNCS: dict[str, Callable[..., Array]] = {}
 FUNCTIONS: dict[str, Callable[..., Array]] = {}
+
+#: The ufunc behind each of Python's arithmetic operators.
+ARITHMETIC_OPERATORS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "pow": np.power,
+}
 
 
 def implements(*names: str) -> Callable[[Any], Any]:

@@ -12,13 +12,24 @@ import numpy as np
 from briskfit.graph import integers
 from briskfit.graph.integers import Expression
 from briskfit.graph.refusals import is_library, refuse
-from briskfit.graph.tracer.dispatch import call_ufunc
+from briskfit.graph.tracer.dispatch import ARITHMETIC_OPERATORS, call_ufunc
 
 
 class Length(Expression):
     """A run-time extent in `x.shape`. It serves in shapes, and turns into a tracer in maths."""
 
-    __slots__ = ()
+    __slots__ = ("extent",)
+
+    extent: Expression
+
+    def __new__(cls, extent: Expression) -> Length:
+        length = object.__new__(cls)
+        length.extent, length.terms = extent, extent.terms
+        length.text, length.leaves = extent.text, extent.leaves
+        return length
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Length, (self.extent,)
 
     def __index__(self) -> int:
         refuse(
@@ -30,23 +41,27 @@ class Length(Expression):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         return call_ufunc(ufunc, method, operands, options)
 
-    __hash__ = Expression.__hash__
+    def __hash__(self) -> int:
+        return hash(self.extent)
 
     def __eq__(self, other: object) -> Any:
         if self._is_asked_at_run_time(other):
             return np.equal(self, other)  # type: ignore[call-overload]
-        return super().__eq__(other)
+        return self._is(other)
 
     def __ne__(self, other: object) -> Any:
         if self._is_asked_at_run_time(other):
             return np.not_equal(self, other)  # type: ignore[call-overload]
-        return not super().__eq__(other)
+        return not self._is(other)
+
+    def _is(self, other: object) -> bool:
+        return isinstance(other, Expression) and as_extent(other) is self.extent
 
     def _is_asked_at_run_time(self, other: object) -> bool:
         """Our shape checks ask if two extents are always equal; users ask if they are this time."""
         if not isinstance(other, int | float | Expression):
             return hasattr(other, "__array_ufunc__")
-        return not (super().__eq__(other) or is_library(sys._getframe(2)))
+        return not (self._is(other) or is_library(sys._getframe(2)))
 
     def __bool__(self) -> bool:
         return is_library(sys._getframe(1)) or bool(self.__index__())
@@ -72,26 +87,19 @@ def _may_divide(divisor: integers.Integer) -> bool:
     return divisor != 0 and integers.is_nonnegative(divisor)
 
 
-_ARITHMETIC = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "truediv": np.divide,
-    "floordiv": np.floor_divide,
-    "mod": np.remainder,
-    "pow": np.power,
-}
 _ORDERINGS = {"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal}
-for _name, _ufunc in (_ARITHMETIC | _ORDERINGS).items():
+for _name, _ufunc in (ARITHMETIC_OPERATORS | _ORDERINGS).items():
     setattr(Length, f"__{_name}__", _operator(_name, _ufunc))
-for _name, _ufunc in _ARITHMETIC.items():
+for _name, _ufunc in ARITHMETIC_OPERATORS.items():
     setattr(Length, f"__r{_name}__", _operator(_name, _ufunc, reflected=True))
 
 
 def as_length(size: integers.Integer) -> Any:
-    return size if isinstance(size, int) else Length(size.terms)
+    return size if isinstance(size, (int, Length)) else Length(size)
 
 
 def as_extent(size: Any) -> integers.Integer:
     """An entry of a shape that user code gave."""
-    return Expression(size.terms) if isinstance(size, Expression) else operator.index(size)
+    if isinstance(size, Expression):
+        return size.extent if isinstance(size, Length) else size
+    return operator.index(size)

@@ -26,7 +26,7 @@ def _normalise(value: Any) -> Node | NDArray[Any]:
         return primitives.extent(as_extent(value))
     if isinstance(value, np.ndarray) and hasattr(value, "mask"):
         refuse("A masked array cannot be traced.", "Use np.where on its data and its mask.")
-    if not (isinstance(value, list | tuple) and is_traced(value)):
+    if not (isinstance(value, (list, tuple)) and is_traced(value)):
         value = np.asarray(value)
         if value.dtype.kind in "biuf":
             return value
@@ -39,23 +39,30 @@ def _normalise(value: Any) -> Node | NDArray[Any]:
 
 def promote(values: Sequence[Any], floating: bool = False) -> list[Node]:
     """Nodes of one type. Plain numbers and integers take the float width of the traced values."""
-    items = [_normalise(value) for value in values]
-    traced = [item.dtype for item in items if isinstance(item, Node)]
-    widths = [dtype for dtype in traced if dtype.kind == "f"]
-    if widths:
-        dtype = max(widths)
-    elif floating or any(item.dtype.kind == "f" for item in items):
-        dtype = context().float_dtype
-    else:
-        # As in NumPy, a Python integer takes the type of the array that it meets.
-        typed = [x.dtype for x, value in zip(items, values, strict=True) if type(value) is not int]
-        dtype = np.result_type(*typed, BOOL)
-        if dtype == BOOL and len(typed) < len(items):
-            dtype = context().integer_dtype
-        for value in values:
-            if type(value) is int and dtype.kind in "iu" and not _holds(dtype, value):
-                refuse(f"{value} does not fit in {dtype}.", "Widen the array with astype.")
-    return [_as_type(item, dtype) for item in items]
+    items, width = [], None
+    for value in values:
+        item = value.node if isinstance(value, Tracer) else _normalise(value)
+        items.append(item)
+        # This runs for every operation of every retrace, and the usual answer is found here.
+        if type(item) is Node and item.dtype is not width and item.dtype.kind == "f":
+            width = item.dtype if width is None else max(width, item.dtype)
+    dtype = _type_without_floats(values, items, floating) if width is None else width
+    return [x if type(x) is Node and x.dtype is dtype else _as_type(x, dtype) for x in items]
+
+
+def _type_without_floats(values: Sequence[Any], items: Sequence[Any], floating: bool) -> DType:
+    """The common type where no traced operand is a float."""
+    if floating or any(item.dtype.kind == "f" for item in items):
+        return context().float_dtype
+    # As in NumPy, a Python integer takes the type of the array that it meets.
+    typed = [x.dtype for x, value in zip(items, values, strict=True) if type(value) is not int]
+    dtype = np.result_type(*typed, BOOL)
+    if dtype == BOOL and len(typed) < len(items):
+        dtype = context().integer_dtype
+    for value in values:
+        if type(value) is int and dtype.kind in "iu" and not _holds(dtype, value):
+            refuse(f"{value} does not fit in {dtype}.", "Widen the array with astype.")
+    return dtype
 
 
 def _holds(dtype: DType, value: int) -> bool:
@@ -71,6 +78,8 @@ def _as_type(item: Node | NDArray[Any], dtype: DType) -> Node:
 
 def node_of(value: Any, dtype: DType | None = None) -> Node:
     """The node for a tracer or a plain value, in the given type or its natural one."""
+    if dtype is None and isinstance(value, Tracer):
+        return value.node
     return promote([value])[0] if dtype is None else _as_type(_normalise(value), dtype)
 
 
