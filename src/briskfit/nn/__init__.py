@@ -2,7 +2,7 @@
 
 The way from `fit` to machine code, on which `evaluate` and `train_on_batch` join it:
 
-1. `models/model.py` reads the arguments, and runs the epochs and the callbacks.
+1. `models/model.py` reads the arguments, and `models/course.py` runs the epochs and the callbacks.
 2. `data/matching.py` fits the user's arrays to the model as a `Dataset`, and checks their values.
 3. `data/epochs.py`, or `data/streams.py` for an iterable, gives each epoch's rows as `Part`s.
 4. `programs/builders.py` traces one step, through `tracing/` and `objective.py`, into a `Loop`.

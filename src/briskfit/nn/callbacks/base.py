@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -117,6 +118,11 @@ class CallbackList:
                 )
             callback.set_model(model)
             callback.set_params(params)
+        #: For each stage that has begun, whether a callback has a hook for its batches.
+        self._hooked: dict[str, bool] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._callbacks)
 
     def call(self, hook: str, *arguments: Any) -> None:
         for callback in self._callbacks:
@@ -129,10 +135,10 @@ class CallbackList:
 
     def batch_hooks(self, stage: str) -> BatchHooks | None:
         """The hooks for one pass, or `None` if it may stay in native code."""
-        for callback in self._callbacks:
-            if any(map(callback._defines, _BATCH_HOOKS[stage])):
-                return BatchHooks(self, stage)
-        return None
+        if self._callbacks and stage not in self._hooked:
+            hooks = itertools.product(self._callbacks, _BATCH_HOOKS[stage])
+            self._hooked[stage] = any(callback._defines(hook) for callback, hook in hooks)
+        return BatchHooks(self, stage) if self._hooked.get(stage) else None
 
 
 class BatchHooks:

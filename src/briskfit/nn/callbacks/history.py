@@ -39,6 +39,14 @@ class History(Callback):
             self.history.setdefault(name, []).append(value)
             self._recorded_in.setdefault(name, []).append(epoch)
 
+    def record_all(self, epochs: range, entries: Sequence[Logs]) -> None:
+        """`record`, for logs with the same names, from the first of those epochs on."""
+        numbers = list(epochs[: len(entries)])
+        self.epoch += numbers
+        for name in entries[0] if entries else ():
+            self.history.setdefault(name, []).extend([logs[name] for logs in entries])
+            self._recorded_in.setdefault(name, []).extend(numbers)
+
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self.record(epoch, logs)
 

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, Self
 
 import numpy as np
 
@@ -40,19 +38,23 @@ class Display:
         self._began = time.perf_counter()
         self._on_terminal = self.level == 1 and getattr(sys.stdout, "isatty", bool)()
         self._bar: Any = None
+        self._title = ""
 
-    @contextmanager
-    def stage(self, title: str) -> Iterator[Watcher | None]:
-        """Time one pass over the data, and give the function that reports its progress."""
+    def stage(self, title: str) -> Self:
+        """A context that times one pass over the data, and gives what reports its progress."""
+        self._title = title
+        return self
+
+    def __enter__(self) -> Watcher | None:
         self._began = time.perf_counter()
-        try:
-            yield (functools.partial(self._draw, title) if self._on_terminal else None)
-        finally:
-            if self._bar is not None:
-                self._bar.stop()
-                self._bar = None
+        return self._draw if self._on_terminal else None
 
-    def _draw(self, title: str, share: float, logs: Callable[[], Logs]) -> None:
+    def __exit__(self, *error: object) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+            self._bar = None
+
+    def _draw(self, share: float, logs: Callable[[], Logs]) -> None:
         if self._bar is None:
             if share == 1 or time.perf_counter() - self._began < _PATIENCE:
                 return
@@ -61,7 +63,7 @@ class Display:
             columns = (progress.BarColumn(20), progress.TimeRemainingColumn(compact=True))
             # A thread that redraws would take a core from training.
             self._bar = progress.Progress(
-                title, *columns, "{task.description}", auto_refresh=False, transient=True
+                self._title, *columns, "{task.description}", auto_refresh=False, transient=True
             )
             self._bar.add_task("", total=1)
             self._bar.start()
@@ -70,5 +72,10 @@ class Display:
 
     def line(self, title: str, logs: Logs) -> None:
         if self.level:
-            elapsed = time.perf_counter() - self._began
-            print(f"{title} - {elapsed:.2f}s - {describe(logs)}", flush=True)
+            self.lines([(title, logs)], time.perf_counter() - self._began)
+
+    def lines(self, entries: Iterable[tuple[str, Logs]], seconds: float) -> None:
+        """A line for each title and its logs, of passes that took that long each."""
+        if self.level:
+            lines = [f"{title} - {seconds:.2f}s - {describe(logs)}\n" for title, logs in entries]
+            print(end="".join(lines), flush=True)

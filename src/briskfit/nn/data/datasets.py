@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from briskfit.backends.protocol import Values
+from briskfit.batching import BatchStatistics
 from briskfit.nn.data.sequences import Column, Sequences, time_names
 
 #: The numbers of rows that programs are made for, where a batch's size is not fixed.
@@ -21,6 +22,11 @@ def bucket(rows: int) -> int:
         if rows <= size:
             return size
     return BUCKETS[-1]
+
+
+def step_bucket(rows: int) -> int:
+    """`bucket` for training, which repays a closer fit: the next power of two."""
+    return min(1 << (rows - 1).bit_length(), BUCKETS[-1])
 
 
 @dataclasses.dataclass(eq=False)
@@ -120,21 +126,29 @@ class Part(NamedTuple):
     def rows(self) -> int:
         return self.data.rows if self.order is None else len(self.order)
 
-    def sizes(self) -> Values:
-        """The rows in each batch."""
-        return np.minimum(np.arange(self.rows, 0, -self.batch_size), self.batch_size)
+    def count_in(self, statistics: BatchStatistics, times: int = 1) -> None:
+        """Enter the batches. `record_sizes` would take longer than a small step does."""
+        rows, size, (elements, padding) = self.rows, self.batch_size, self._elements()
+        least, most = rows % size or size, min(rows, size)
+        statistics.total_batches += -(-rows // size) * times
+        statistics.total_samples += rows * times
+        statistics.total_elements += elements * times
+        statistics.padding_elements += padding * times
+        statistics.min_batch_size = min(least, statistics.min_batch_size or least)
+        statistics.max_batch_size = max(most, statistics.max_batch_size or most)
 
-    def elements(self) -> tuple[int, int]:
+    def _elements(self) -> tuple[int, int]:
         """How many numbers the batches' inputs hold, and how many of those are padding."""
         if not self.data.sequences:
             first = self.data.arrays[0]
             return self.rows * (first.size // len(first)), 0
         starts, elements, padding = np.arange(0, self.rows, self.batch_size), 0, 0
+        sizes = np.minimum(self.rows - starts, self.batch_size)
         for column in self.data.inputs:
             if isinstance(column, Sequences):
                 lengths, step = self.lengths(column), column.values[:1].size
                 longest = np.maximum.reduceat(lengths, starts)
-                cells = int(self.sizes() @ self.widths(column, longest))
+                cells = int(sizes @ self.widths(column, longest))
                 elements += cells * step
                 padding += (cells - int(lengths.sum())) * step
         return elements, padding
@@ -156,4 +170,4 @@ def in_turn(data: Dataset, batch_size: int, steps: int | None = None) -> Part:
 def one_batch(data: Dataset) -> Part:
     """All the rows as one training step. It has an order, so that it shares `fit`'s program."""
     rows = data.rows
-    return Part(data, np.arange(rows, dtype=np.int32), rows, bucket(rows))
+    return Part(data, np.arange(rows, dtype=np.int32), rows, step_bucket(rows))

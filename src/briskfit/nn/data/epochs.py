@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,12 @@ from briskfit.batching import BatchConfig, BatchSampler, BatchStatistics
 from briskfit.batching.config import as_config
 from briskfit.errors import ArgumentError, DataError, ShapeError
 from briskfit.nn.arguments import one_of
-from briskfit.nn.data.datasets import Dataset, Part, bucket
+from briskfit.nn.data.datasets import Dataset, Part, step_bucket
 from briskfit.nn.data.row_major import RowMajor
 from briskfit.nn.data.sequences import Column, Sequences
+
+#: The most rows, over all their passes, that epochs which share a native call may draw.
+_MOST_DRAWS = 1 << 18
 
 
 def config_of(batching: Any, batch_size: int | None, shuffle: Any) -> BatchConfig:
@@ -94,10 +97,15 @@ class Sampled:
         self._stale = copies if may_change else None
         self._data = copies.data if copies else data
         self.arrays = self._data.arrays
+        drawn = min(data.rows, len(self._sampler) * self.batch_size)
+        self._typical = self.batch_size if drawn > self.batch_size else step_bucket(drawn)
+        #: How many epochs `whole_passes` may be asked for at once.
+        self.most_together = _MOST_DRAWS // drawn if self.steps == len(self._sampler) else 1
         self._latest: tuple[int, Values] | None = None
 
     def _order(self, number: int) -> Values:
         """The rows of that pass, which several short epochs may share."""
+        number = 0 if self._config.sampling == "sequential" else number
         if self._latest is None or self._latest[0] != number:
             self._latest = None  # Two orders are never held at once.
             order, chosen = self._sampler.order(number), self._data.chosen
@@ -111,13 +119,27 @@ class Sampled:
         size, batches, first = self.batch_size, len(self._sampler), epoch * self.steps
         passes = range(first // batches, (first + self.steps - 1) // batches + 1)
         for number in passes:
-            order, start = self._order(number), first - number * batches
-            typical = size if len(order) > size else bucket(len(order))
-            order = order[max(start, 0) * size : (start + self.steps) * size]
+            start = first - number * batches
+            order = self._order(number)[max(start, 0) * size : (start + self.steps) * size]
             share = None if len(passes) == 1 else min(1, (batches - start) / self.steps)
-            part = Part(self._data, order, size, typical, self._config.padded_lengths, share)
+            part = self._part(order, share)
             yield part
-            self.statistics.record_sizes(part.sizes(), *part.elements())
+            part.count_in(self.statistics)
+
+    def _part(self, order: Values, share: float | None = None) -> Part:
+        padded = self._config.padded_lengths
+        return Part(self._data, order, self.batch_size, self._typical, padded, share)
+
+    def whole_passes(self, epochs: range) -> list[Part]:
+        """The one part of each of those epochs. `count` enters them in the statistics."""
+        if self._config.sampling == "sequential":
+            return [self._part(self._order(0))] * len(epochs)
+        return [self._part(self._order(epoch)) for epoch in epochs]
+
+    def count(self, parts: Sequence[Part]) -> None:
+        # Without sequences, the order of the rows changes no count.
+        for part in parts if self._data.sequences else parts[:1]:
+            part.count_in(self.statistics, 1 if self._data.sequences else len(parts))
 
 
 def _sampler(

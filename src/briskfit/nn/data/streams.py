@@ -15,9 +15,6 @@ from briskfit.errors import ArgumentError, ArgumentTypeError, DataError
 from briskfit.nn.arguments import reject, whole
 from briskfit.nn.data.datasets import Dataset, Part, in_turn, one_batch
 
-#: Batches enter the statistics this many at a time, since an entry costs as much as a small step.
-_COUNTED_TOGETHER = 1000
-
 
 class PyDataset:
     """A base for batches made in Python. Define `__len__`, and `__getitem__` for one batch."""
@@ -146,21 +143,9 @@ class Streamed:
 
     def parts(self, epoch: int) -> Iterator[Part]:
         """The batches, for training."""
-        counts: list[tuple[int, int, int]] = []
-        try:
-            for part in self._parts(one_batch):
-                yield part
-                counts.append((part.batch_size, *part.elements()))
-                if len(counts) == _COUNTED_TOGETHER:
-                    self._record(counts)
-        finally:
-            self._record(counts)
-
-    def _record(self, counts: list[tuple[int, int, int]]) -> None:
-        if counts:
-            sizes, elements, padding = zip(*counts, strict=True)
-            self.statistics.record_sizes(sizes, sum(elements), sum(padding))
-            counts.clear()
+        for part in self._parts(one_batch):
+            yield part
+            part.count_in(self.statistics)
 
     def __iter__(self) -> Iterator[Part]:
         """The batches, for evaluation."""

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from briskfit.backends import holding
 from briskfit.backends.protocol import Values
 from briskfit.errors import ArgumentTypeError
 from briskfit.nn.arguments import reject, whole
 from briskfit.nn.callbacks.base import CallbackList
 from briskfit.nn.callbacks.history import History
 from briskfit.nn.callbacks.progress import Display
-from briskfit.nn.data.datasets import Part, bucket, in_turn, one_batch
+from briskfit.nn.data.datasets import Part, in_turn, one_batch, step_bucket
 from briskfit.nn.data.epochs import config_of
-from briskfit.nn.models.trainable import Sources, Trainable, Training, Validation
+from briskfit.nn.models.course import Course
+from briskfit.nn.models.trainable import Trainable, Training, Validation
 from briskfit.nn.programs import builders
-from briskfit.nn.programs.loops import Watcher
+from briskfit.nn.programs.loops import Watcher, run_epoch
 from briskfit.nn.programs.totals import Logs
 from briskfit.nn.seeds import key_of
 
@@ -97,36 +97,10 @@ class Model(Trainable):
         self._history = history = History(params)
         history.batching = sources.train.statistics
         listed, self.stop_training = CallbackList(callbacks, self, params), False
-        logs: Logs = {}
         listed.call("on_train_begin", {})
-        # A GPU keeps its copy of the data from epoch to epoch, unless that could go out of date.
-        with holding(*(() if training.may_change else sources.arrays)):
-            for epoch in span:
-                listed.call("on_epoch_begin", epoch, {})
-                title, validates = f"Epoch {epoch + 1}/{epochs}", (epoch + 1) % period == 0
-                with display.stage(title) as watch:
-                    logs = self._fit_epoch(sources, validates, listed, watch)
-                display.line(title, logs)
-                try:
-                    listed.end_epoch(epoch, logs, sources.held is not None and not validates)
-                finally:
-                    history.record(epoch, logs)
-                if self.stop_training:
-                    break
+        logs = Course(self, sources, listed, display, history, period).run(span)
         listed.call("on_train_end", logs)
         return history
-
-    def _fit_epoch(
-        self, sources: Sources, validates: bool, callbacks: CallbackList, watch: Watcher | None
-    ) -> Logs:
-        parts = sources.train.parts(self._epochs)
-        self._epochs += 1
-        with holding(*sources.arrays):
-            logs = self._train(parts, watch, callbacks.batch_hooks("train"))
-            if validates and sources.held is not None:
-                for name, value in self._test(sources.held, callbacks).items():
-                    logs[f"val_{name}"] = value
-        return logs
 
     def _test(
         self, parts: Iterable[Part], callbacks: CallbackList, watch: Watcher | None = None
@@ -171,7 +145,8 @@ class Model(Trainable):
     ) -> Any:
         """Take one step, and return what `evaluate` would for the batch as it was before it."""
         data = self._weighted(self._dataset(x, y, sample_weight, remember=True), class_weight)
-        return _results(self._train([one_batch(data)]), return_dict)
+        logs = run_epoch([one_batch(data)], self._training_loop, self.optimizer)
+        return _results(logs, return_dict)
 
     def test_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False
@@ -188,7 +163,7 @@ class Model(Trainable):
         They are those that `train_on_batch` would use next, with its dropout masks.
         """
         data = self._dataset(x, y, sample_weight)
-        options = (bucket(data.rows), bool(training))
+        options = (step_bucket(data.rows), bool(training))
         plan, arguments = self._plan(
             ("gradients", data.signature, *options),
             lambda device: builders.differentiation(device, self, self._heads, data, *options),

@@ -16,7 +16,7 @@ from briskfit.nn.data.datasets import Dataset, Part, in_turn
 from briskfit.nn.data.epochs import Sampled
 from briskfit.nn.data.streams import Stream, Streamed
 from briskfit.nn.programs import builders
-from briskfit.nn.programs.loops import Hooks, Loop, Tally, Watcher, run_epoch
+from briskfit.nn.programs.loops import Hooks, Ready, Tally, Watcher, run_epoch
 from briskfit.nn.programs.totals import Logs
 from briskfit.nn.saved import Saved
 from briskfit.nn.seeds import key_of
@@ -82,34 +82,26 @@ class Sources(NamedTuple):
 class Trainable(Saved):
     """The part of a model that runs over data."""
 
-    def _train(
-        self, parts: Iterable[Part], watch: Watcher | None = None, hooks: Hooks | None = None
-    ) -> Logs:
-        optimizer = self.optimizer
-        structure, random_key = optimizer.structure(), key_of(self._random_seed)
+    def _training_loop(self, part: Part) -> Ready:
+        optimizer, data, rows = self.optimizer, part.data, part.typical
+        return self._plan(
+            ("train", rows, data.signature, optimizer.structure()),
+            lambda device: builders.training(device, self, self._heads, optimizer, data, rows),
+            key_of(self._random_seed),
+        )
 
-        def loop_for(part: Part) -> tuple[Loop, list[Values]]:
-            data, rows = part.data, part.typical
-            return self._plan(
-                ("train", rows, data.signature, structure),
-                lambda device: builders.training(device, self, self._heads, optimizer, data, rows),
-                random_key,
-            )
-
-        return run_epoch(parts, loop_for, optimizer, watch, hooks)
+    def _evaluation_loop(self, part: Part) -> Ready:
+        data, rows = part.data, part.typical
+        return self._plan(
+            ("evaluate", rows, data.signature, data.chosen is None),
+            lambda device: builders.evaluation(device, self, self._heads, data, rows),
+            key_of(self._random_seed),
+        )
 
     def _evaluate(
         self, parts: Iterable[Part], watch: Watcher | None = None, hooks: Hooks | None = None
     ) -> Logs:
-        def loop_for(part: Part) -> tuple[Loop, list[Values]]:
-            data, rows = part.data, part.typical
-            return self._plan(
-                ("evaluate", rows, data.signature, data.chosen is None),
-                lambda device: builders.evaluation(device, self, self._heads, data, rows),
-                key_of(self._random_seed),
-            )
-
-        return run_epoch(parts, loop_for, Tally(), watch, hooks)
+        return run_epoch(parts, self._evaluation_loop, Tally(), watch, hooks)
 
     def _sources(self, training: Training, validation: Validation) -> Sources:
         """What `fit` runs over."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -16,14 +17,16 @@ from briskfit.nn.data.datasets import Part
 from briskfit.nn.objective import Report
 from briskfit.nn.programs.feeds import Feed
 from briskfit.nn.programs.plans import Device, Plan
-from briskfit.nn.programs.totals import Logs, Totals
+from briskfit.nn.programs.totals import Logs, Totals, logs_by_epoch
 from briskfit.nn.tracing.forward import Pass
 
 #: It is told the share of the work that is done, and given a function for the logs so far.
 Watcher = Callable[[float, Callable[[], Logs]], None]
+#: A program and its run-time arguments.
+Ready = tuple["Loop", list[Values]]
 
 #: Native code returns about this often, in seconds, so that Ctrl-C and progress get their turn.
-_SLICE_TIME = 0.05
+SLICE_TIME = 0.05
 #: A limit on the numbers that come back from one slice.
 _SLICE_VALUES = 1 << 18
 
@@ -47,12 +50,12 @@ class Tally:
 
 def run_epoch(
     parts: Iterable[Part],
-    loop_for: Callable[[Part], tuple[Loop, list[Values]]],
+    loop_for: Callable[[Part], Ready],
     counter: Counter,
     watch: Watcher | None = None,
     hooks: Hooks | None = None,
 ) -> Logs:
-    """The logs over all parts. `loop_for` gives a part's program and its arguments."""
+    """The logs over all parts."""
     totals = Totals()
     for part in parts:
         loop, arguments = loop_for(part)
@@ -84,7 +87,8 @@ class Loop(Plan):
         #: The rows in a step, if they are not the caller's to choose.
         self._own_batch = None if fixed_batch else rows
         size = sum(math.prod(static(node.shape)) for node in outputs)
-        self._most_steps = max(1, _SLICE_VALUES // size)
+        #: The most steps in one native call.
+        self.most_steps = max(1, _SLICE_VALUES // size)
         self._rows_per_slice = 0.0
         # A GPU is fed from Python as it goes, and each slice would cost it a read-back.
         self._queue = self.executable if isinstance(self.executable, Queued) else None
@@ -99,10 +103,7 @@ class Loop(Plan):
         hooks: Hooks | None = None,
     ) -> None:
         """Pass once over the part's rows, and add their reports to `totals`."""
-        lengths: dict[str, Values] = {}
-        if self.feed.times:
-            part, lengths = self._with_lengths(part)
-        arrays = part.data.arrays if part.order is None else [*part.data.arrays, part.order]
+        part, arrays, lengths = self._inputs(part)
         rows = part.rows
         size, done = part.batch_size if hooks else self._own_batch or part.batch_size, 0
         while done < rows:
@@ -110,24 +111,21 @@ class Loop(Plan):
                 hooks.begin()
                 arguments = self.refreshed(arguments)
             wanted = size if hooks or rows <= size else self._steps_in_slice(size) * size
-            span = range(done, min(rows, done + wanted), size)
-            steps = _steps(span, counter.iterations, lengths)
+            stop = min(rows, done + wanted)
+            steps = _steps(*_batches(done, stop, size), counter.iterations, lengths, stop)
             began = time.perf_counter()
             if self._queue:
-                progress = _progress(watch, span, rows)
+                progress = _progress(watch, range(done, stop, size), rows)
                 run = run_counted(self._queue, [*arrays, *arguments], steps, counter, progress)
             else:
                 run = self.executable.run([*arrays, *arguments], steps, counter)
-            elapsed, taken, done = time.perf_counter() - began, span.stop - done, span.stop
+            elapsed, taken, done = time.perf_counter() - began, stop - done, stop
             if run.diverged:
                 raise _divergence(run, counter.iterations)
             # A short last slice is mostly overhead, and says little of the pace.
-            if taken == wanted or elapsed > _SLICE_TIME:
-                self._rows_per_slice = taken * _SLICE_TIME / (elapsed + 1e-6)
-            if taken <= size:
-                totals.add_step(self._reports, run.outputs, taken)
-            else:
-                totals.add(self._reports, run.outputs, steps["rows"])
+            if taken == wanted or elapsed > SLICE_TIME:
+                self._rows_per_slice = taken * SLICE_TIME / (elapsed + 1e-6)
+            totals.add(self._reports, run.outputs, steps["rows"])
             if hooks:
                 hooks.end(totals.logs())
             if watch is not None:
@@ -135,33 +133,60 @@ class Loop(Plan):
             if hooks and hooks.stopped:
                 break
 
+    def run_epochs(
+        self, parts: Sequence[Part], arguments: Sequence[Values], counter: Counter
+    ) -> tuple[list[Logs], DivergenceError | None]:
+        """Run epochs in one call. Each is a part, and those differ only in their orders' values.
+
+        It returns the logs of the epochs that finished, and any error that ended the next.
+        """
+        orders: Any = [part.order for part in parts]
+        rows, size = parts[0].rows, parts[0].batch_size
+        whole, arrays, lengths = self._inputs(parts[0]._replace(order=np.concatenate(orders)))
+        starts, sizes = map(np.asarray, _batches(0, rows, size))
+        starts = np.add.outer(np.arange(0, whole.rows, rows), starts).ravel()
+        steps = _steps(starts, np.tile(sizes, len(parts)), counter.iterations, lengths, whole.rows)
+        run = self.executable.run([*arrays, *arguments], steps, counter)
+        finished = (len(run.outputs[0]) - run.diverged) // len(sizes)
+        outputs = [output[: finished * len(sizes)] for output in run.outputs]
+        error = _divergence(run, counter.iterations) if run.diverged else None
+        return logs_by_epoch(self._reports, outputs, sizes), error
+
     def _steps_in_slice(self, batch_size: int) -> int:
         if self._queue:
-            return self._most_steps
-        return min(max(1, int(self._rows_per_slice / batch_size)), self._most_steps)
+            return self.most_steps
+        return min(max(1, int(self._rows_per_slice / batch_size)), self.most_steps)
 
-    def _with_lengths(self, part: Part) -> tuple[Part, dict[str, Values]]:
-        """The part, sorted if it may be, and what each row is padded to, by time symbol."""
-        self.feed.check(part.data)
-        if part.order is not None and self._own_batch:
-            part = part._replace(order=part.data.by_length())
-        return part, {
-            name: np.maximum(part.widths(column, part.lengths(column)), 1)
-            for name, column in part.data.sequences.items()
-        }
+    def _inputs(self, part: Part) -> tuple[Part, list[Values], dict[str, Values]]:
+        """The part, sorted if it may be; its arrays; and by symbol, what each row is padded to."""
+        lengths = {}
+        if self.feed.times:
+            self.feed.check(part.data)
+            if part.order is not None and self._own_batch:
+                part = part._replace(order=part.data.by_length())
+            for name, column in part.data.sequences.items():
+                lengths[name] = np.maximum(part.widths(column, part.lengths(column)), 1)
+        arrays = part.data.arrays
+        return part, arrays if part.order is None else [*arrays, part.order], lengths
 
 
-def _steps(span: range, first: int, lengths: Mapping[str, Values]) -> dict[str, Any]:
-    """The stepped symbols for the batches that start at `span`, counted from step `first`."""
-    steps: dict[str, Any]
-    if len(span) == 1:  # Arrays would take longer to make than a small step takes to run.
-        steps = {"start": [span.start], "rows": [span.stop - span.start], "step": [first]}
-    else:
-        starts = np.arange(span.start, span.stop, span.step)
-        sizes = np.minimum(span.stop - starts, span.step)
-        steps = {"start": starts, "rows": sizes, "step": np.arange(first, first + len(span))}
+@functools.lru_cache(maxsize=2)
+def _batches(start: int, stop: int, size: int) -> tuple[Any, Any]:
+    """Where each batch of those rows starts, and its rows. Short epochs ask again and again."""
+    if stop - start <= size:  # Arrays would take longer to read than a small step takes to run.
+        return (start,), (stop - start,)
+    starts = np.arange(start, stop, size)
+    return starts, np.minimum(stop - starts, size)
+
+
+def _steps(
+    starts: Any, sizes: Any, first: int, lengths: Mapping[str, Values], stop: int
+) -> dict[str, Any]:
+    """The stepped symbols for batches that end at row `stop`, counted from step `first`."""
+    numbers = (first,) if len(starts) == 1 else np.arange(first, first + len(starts))
+    steps = {"start": starts, "rows": sizes, "step": numbers}
     for name, each in lengths.items():
-        steps[name] = np.maximum.reduceat(each[: span.stop], steps["start"])
+        steps[name] = np.maximum.reduceat(each[:stop], starts)
     return steps
 
 

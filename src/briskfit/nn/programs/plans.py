@@ -62,6 +62,8 @@ class Plan:
         limits.check_memory("The weights, with any slots of their optimizer,", sum(sizes))
         state = [weight.tensor(device.backend) for weight in forward.weights.values()]
         self.executable = device.backend.compile(self.program, state, device.threads)
+        #: Whether it holds functions of a user's, which are traced again to find its arguments.
+        self.retraces = bool(self._recordings)
         #: Whether the data is all that it takes.
         self.is_closed = not (extras or self._recordings)
 
