@@ -3,6 +3,7 @@
 import signal
 import sys
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from briskfit.backends.cpu import executable, pool
 from briskfit.backends.cpu.tuner import Tuner
 from briskfit.callbacks import History, LambdaCallback
 from briskfit.errors import DataError
+from briskfit.nn.arrays import check_values, number_rule
 from briskfit.nn.data import row_major
 from briskfit.nn.models.supervised import Supervised
 from nn.support import assert_same_bits, classifier, identity, labelled, normal, regressor
@@ -157,3 +159,26 @@ def test_a_history_passed_as_a_callback_goes_on_from_fit_to_fit():
     model, history = classifier(), History()
     own = [model.fit(X, Y, verbose=0, callbacks=[history]).history["loss"][0] for _ in range(2)]
     assert history.history["loss"] == own
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("rows", [3, 2048, 5000])
+@pytest.mark.parametrize(("value", "dtype"), [(np.nan, "f4"), (-np.inf, "f4"), (1e39, "f8")])
+def test_a_bad_value_is_found_anywhere_and_a_large_one_passes(order, rows, value, dtype):
+    rule = number_rule(np.dtype("float32"))
+    for row, column in ((0, 0), (rows // 2, 1), (rows - 1, 3)):
+        x = np.ones((rows, 4), dtype, order)
+        x[row, column] = value
+        with pytest.raises(DataError, match=f"in row {row};"):
+            check_values(x, "x", *rule)
+        x[row, column] = -3e38
+        with warnings.catch_warnings(action="error"):
+            check_values(x, "x", *rule)
+
+
+def test_predict_tells_apart_arrays_that_differ_only_in_how_they_lie():
+    model, wide = identity(4, "mse"), normal(8, 8)
+    packed = np.zeros(4, [("x", "f4", 4), ("gap", "u1")])["x"]
+    packed[:] = wide[4:, 4:]
+    for x in [wide[:4, :4], wide[:4, :4].T, wide[::2, ::-2], wide[:4, :4].copy(), packed] * 3:
+        np.testing.assert_array_equal(model.predict(x), x)

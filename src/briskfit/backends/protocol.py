@@ -68,6 +68,17 @@ class Executable(Protocol):
 
 
 @runtime_checkable
+class Bindable(Protocol):
+    """An executable whose calls can be so short that checking their inputs is much of them."""
+
+    def bind(self) -> Callable[[Values], Values]:
+        """`call`, for a program of one input and one output. It checks only its first input.
+
+        The caller vouches that every later one is an array of that shape, strides and type.
+        """
+
+
+@runtime_checkable
 class Queued(Protocol):
     """An executable that feeds a queue from Python, and waits for its results only at the end.
 

@@ -17,6 +17,8 @@ from briskfit.graph.nodes import FLOAT32, FLOAT64, DType
 _CHUNK = 1 << 17
 #: Up to this many elements, a scan takes less time than NumPy takes to start a reduction.
 _FEW = 1 << 12
+#: BLAS takes a dot product of this length on one thread. Its others would spin on our cores.
+_DOT = 1 << 13
 #: Up to this many rows, a data frame is converted in less time than it takes to list its types.
 _FEW_ROWS = 32
 
@@ -119,11 +121,11 @@ def by_columns(frame: Any, columns: list[Any], name: str) -> Any:
     return frame[columns]
 
 
-def chunks(array: Values) -> list[tuple[int, Values]]:
-    """Runs of rows, each with the number of its first."""
-    if array.size <= _CHUNK:
+def chunks(array: Values, size: int = _CHUNK) -> list[tuple[int, Values]]:
+    """Runs of rows with about `size` elements, each with the number of its first."""
+    if array.size <= size:
         return [(0, array)]
-    rows = max(1, _CHUNK * len(array) // array.size)
+    rows = max(1, size * len(array) // array.size)
     return [(start, array[start : start + rows]) for start in range(0, len(array), rows)]
 
 
@@ -140,6 +142,8 @@ def check_values(
     floating = array.dtype.kind == "f"
     if not array.size or (not floating and low < -(2.0**64) and high > 2.0**64):
         return
+    if floating and not whole and low < -1e38 and high > 1e38 and _is_moderate(array):
+        return
     for start, chunk in chunks(array):
         # The extremes are NaN if any value is. Their positions are the sooner found among few
         # values, but NumPy copies an array that is not in C order to find them.
@@ -154,6 +158,21 @@ def check_values(
             raise DataError(
                 f"{name} has the value {chunk[place]} in row {row_of(start + place[0])}; {wanted}."
             )
+
+
+def _is_moderate(array: Values) -> bool:
+    """Whether one pass shows all values to be finite and below 1e19. Their extremes take two."""
+    if array.size <= _DOT:
+        return float(np.vdot(array, array)) < 1e38
+    if not array.flags.forc:
+        return False
+    first, flat = array.size % _DOT, array.ravel("K")
+    with np.errstate(all="ignore"):
+        # In pieces, so that Ctrl-C can end the scan of a large memory map.
+        for _, runs in chunks(flat[first:].reshape(-1, _DOT), 32 * _CHUNK):
+            if not float(np.vecdot(runs, runs).max()) < 1e38:
+                return False
+    return _is_moderate(flat[:first])
 
 
 class Rule(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import time
 import types
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -78,6 +78,9 @@ class _Call:
         ]
         self.words = (ctypes.c_int64 * code.frame.size)()
         self.address = ctypes.addressof(self.words)
+        self._table: Any = None
+        #: The table of a single step.
+        self._row = (ctypes.c_int64 * len(program.stepped))()
         for position, tensor in enumerate(executable.state):
             self.words[code.frame.state + position] = tensor.address
         for name, slot in code.frame.symbols.items():
@@ -88,6 +91,22 @@ class _Call:
         self.cycles = 0
         #: The pool whose addresses the frame holds, and how many threads were asked of it.
         self._joined: tuple[pool.Pool | None, int] = (None, 0)
+
+    def set_steps(self, program: Program, steps: Steps) -> int:
+        """Put the steps in the frame, and return their number."""
+        row = []
+        for name in program.stepped:
+            if len(values := steps[name]) != 1 or not 0 <= values[0] < 2**63:
+                break
+            row.append(values[0])
+        # NumPy would take longer to make a table than a small step takes to run.
+        if row and len(row) == len(self._row):
+            self._row[:] = row
+            self.prepare(1, ctypes.addressof(self._row))
+            return 1
+        self._table = table = step_table(program, steps)
+        self.prepare(len(table), ctypes.addressof(_Bytes.from_buffer(table)))
+        return len(table)
 
     def prepare(self, steps: int, table: int = 0) -> None:
         """Make room for the steps, on as many threads as they could use."""
@@ -138,21 +157,29 @@ class _Call:
             self.words[Slot.POOL : Slot.BARRIER + 1] = workers.addresses
 
     def run_steps(self, arrays: tuple[Values, ...], steps: int, counter: Counter) -> int:
-        """Run in pieces, between which the threads can change. Returns the step that failed."""
-        words, each = self.words, self.cycles // (steps or 1) or 1
-        words[_FAILED], done, first = steps, 0, counter.iterations
-        while done < steps:
-            stop = steps
-            if self.tuner.most > 1:
-                piece = _TRIAL_CYCLES if self.tuner.on_trial else _PIECE_CYCLES
-                stop = min(steps, done + 1 + piece // each)
-                words[_FIRST], words[_STEPS] = done, stop
+        """Returns the step that failed, or else `steps`."""
+        words, first = self.words, counter.iterations
+        words[_FAILED] = steps
+        if self.tuner.most == 1:
+            try:
+                self.code.run(self.address, arrays)
+            finally:
+                counter.iterations += steps
+        else:
+            self._run_in_pieces(arrays, steps, counter)
+        if (failed := words[_FAILED]) < steps:
+            counter.iterations = first + failed + 1
+        return failed
+
+    def _run_in_pieces(self, arrays: tuple[Values, ...], steps: int, counter: Counter) -> None:
+        """The threads can change between pieces."""
+        words, each, done = self.words, self.cycles // (steps or 1) or 1, 0
+        while done < steps and words[_FAILED] == steps:
+            piece = _TRIAL_CYCLES if self.tuner.on_trial else _PIECE_CYCLES
+            stop = min(steps, done + 1 + piece // each)
+            words[_FIRST], words[_STEPS] = done, stop
             self.launch(arrays, each * (stop - done), counter, stop - done)
-            if (failed := words[_FAILED]) < steps:
-                counter.iterations = first + failed + 1
-                return failed
             done = stop
-        return steps
 
 
 class Executable:
@@ -177,19 +204,44 @@ class Executable:
             self._calls.pop(old, None)
         return _Call(self, inputs)
 
-    def call(self, *inputs: Values) -> list[Values]:
+    def _single_call(self, inputs: Sequence[Values]) -> _Call:
+        if self.program.stepped:
+            raise ArgumentError("A program with stepped symbols needs `run`.")
+        call = self._new_call(inputs)
+        call.prepare(steps=1)
+        return call
+
+    def bind(self) -> Callable[[Values], Values]:
+        key, calls, tables, empty = object(), self._calls, self._tables, np.empty
+
         # This is all that stands between `predict` and the machine code, so it is kept lean.
+        def bound(array: Values) -> Values:
+            call = calls.pop(key, None)
+            if call is None:
+                if not _is_readable(array):
+                    return self.call(array)[0]
+                call = self._single_call([array])
+            ((shape, dtype),) = call.outputs
+            output = empty(shape, dtype)
+            arrays = (array, *tables, output) if tables else (array, output)
+            if call.tuner.most == 1:
+                call.code.run(call.address, arrays)
+            else:
+                call.launch(arrays, call.cycles)
+            calls[key] = call
+            return output
+
+        return bound
+
+    def call(self, *inputs: Values) -> list[Values]:
         key: tuple[object, ...] = ()
         for array in inputs:
             key += (type(array), array.shape, array.strides, array.dtype)
         call = self._calls.pop(key, None)
         if call is None:
-            if self.program.stepped:
-                raise ArgumentError("A program with stepped symbols needs `run`.")
             if not all(map(_is_readable, inputs)):
                 return self.call(*map(_readable, inputs))
-            call = self._new_call(inputs)
-            call.prepare(steps=1)
+            call = self._single_call(inputs)
         outputs = []
         for shape, dtype in call.outputs:
             outputs.append(np.empty(shape, dtype))
@@ -204,14 +256,12 @@ class Executable:
         key: tuple[object, ...] = ("run",)
         for array in inputs:
             key += (type(array), array.shape, array.strides, array.dtype)
-        table = step_table(self.program, steps)
-        call, count = self._calls.pop(key, None), len(table)
+        call = self._calls.pop(key, None)
         if call is None:
             if not all(map(_is_readable, inputs)):
                 return self.run(list(map(_readable, inputs)), steps, counter)
             call = self._new_call(inputs)
-        call.prepare(count, ctypes.addressof(_Bytes.from_buffer(table)))
-        outputs = []
+        count, outputs = call.set_steps(self.program, steps), []
         for shape, dtype in call.outputs:
             outputs.append(np.empty((count, *shape), dtype))
         arrays = (*inputs, *self._tables, *outputs)

@@ -30,22 +30,29 @@ class Tensor:
         count = -(-self._columns // layout.width)
         memory = allocate(count * self._rows * layout.width * self.dtype.itemsize)
         self.address = memory.ctypes.data
-        #: Indexed by row, panel and lane.
-        self._panels = (
-            memory.view(self.dtype).reshape(count, self._rows, layout.width).swapaxes(0, 1)
-        )
+        panels = memory.view(self.dtype).reshape(count, self._rows, layout.width).swapaxes(0, 1)
+        whole, left = divmod(self._columns, layout.width)
+        #: Indexed by row, panel and lane: the full panels, and what is used of any other.
+        self._whole, self._rest = panels[:, :whole], panels[:, whole:, :left]
         self.write(values)
 
     def read(self) -> Values:
-        _, count, width = self._panels.shape
-        matrix = self._panels.reshape(self._rows, count * width)[:, : self._columns]
-        return matrix.reshape(self.shape).copy()
+        values = np.empty(self.shape, self.dtype)
+        for panels, columns in self._pairs(values):
+            columns[...] = panels
+        return values
 
     def write(self, values: Values) -> None:
         if values.shape != self.shape:
             raise ShapeError(f"Expected an array of shape {self.shape}, got {values.shape}.")
-        matrix, width = values.reshape(self._rows, self._columns), self._panels.shape[2]
-        whole, left = divmod(self._columns, width)
-        self._panels[:, :whole] = matrix[:, : whole * width].reshape(self._rows, whole, width)
-        if left:
-            self._panels[:, whole, :left] = matrix[:, whole * width :]
+        for panels, columns in self._pairs(values):
+            panels[...] = columns
+
+    def _pairs(self, values: Values) -> list[tuple[Values, Values]]:
+        """The whole panels, and any part of one, each with the same elements of `values`."""
+        matrix, width = values.reshape(self._rows, self._columns), self._whole.shape[2]
+        if not self._rest.size:
+            return [(self._whole, matrix.reshape(self._whole.shape))]
+        cut = self._whole.shape[1] * width
+        rest = (self._rest, matrix[:, None, cut:])
+        return [(self._whole, matrix[:, :cut].reshape(self._whole.shape)), rest] if cut else [rest]

@@ -53,11 +53,13 @@ class Monitor(Callback):
                 f"{type(self).__name__} monitors {self.monitor!r}, but the logs have {list(logs)}. "
                 f"Monitor one of those, or {remedy}."
             )
-        value = np.asarray(logs[self.monitor])
-        if value.size != 1:
-            raise ArgumentError(f"{self.monitor} has several values. Monitor a single number.")
+        value = logs[self.monitor]
+        if type(value) is not float:
+            if np.size(value) != 1:
+                raise ArgumentError(f"{self.monitor} has several values. Monitor a single number.")
+            value = float(np.asarray(value).item())
         self._rises = self._direction() == "max"
-        return float(value.item())
+        return value
 
     def _direction(self) -> str:
         if self.mode != "auto":

@@ -40,6 +40,8 @@ Frames = dict[str, Any]
 
 #: How many programs, and how many shortcuts to them, a model keeps.
 _KEPT = 64
+#: NumPy's module has a `__getattr__`, which keeps Python from caching where its names are.
+_ARRAY = np.ndarray
 
 # Two threads must not both give a weight its home on the device. A forked child gets a new lock,
 # since the thread that held the old one is not there to release it.
@@ -62,8 +64,8 @@ class Predictor(Network):
         self._device_name = "cpu"
         self._threads: int | None = None
         self._plans: dict[Hashable, Any] = {}
-        #: For the shape and type of an array, the native function that is all of `predict`.
-        self._shortcuts: dict[Hashable, Callable[..., list[Values]]] = {}
+        #: For the shape, strides and type of an array, the function that is all of `predict`.
+        self._shortcuts: dict[Hashable, Callable[[Values], Values]] = {}
         #: For the form of plain (x, y, sample_weight), how it fits the model.
         self._matches: dict[Hashable, matching.Match] = {}
         #: The clock when the plans were last found current, and the last change that they know.
@@ -192,12 +194,12 @@ class Predictor(Network):
         `batch_size` (32 by default) matters only if one of the layers lets rows affect each other.
         Dask arrays give lazy results.
         """
-        if type(x) is not np.ndarray and hasattr(x, "columns"):
+        if type(x) is not _ARRAY and hasattr(x, "columns"):
             x = as_array(self._with_fitted_columns(x, "x"), "x")
-        if type(x) is np.ndarray and not (batch_size or verbose or rest):
-            native = self._shortcuts.get((x.shape, x.dtype))
+        if type(x) is _ARRAY and not (batch_size or verbose or rest):
+            native = self._shortcuts.get((x.shape, x.strides, x.dtype))
             if native is not None and self._checked == revisions.latest and x.flags.aligned:
-                return native(x)[0]
+                return native(x)
         steps = rest.pop("steps", None) if streams.is_stream(x) else None
         reject("predict", rest)
         rows = 32 if batch_size is None else whole("batch_size", batch_size)
@@ -228,7 +230,7 @@ class Predictor(Network):
 
     def __call__(self, inputs: Any, *arguments: Any, **options: Any) -> Any:
         if type(inputs) is np.ndarray and not (arguments or options) and active.get() is None:
-            known = (inputs.shape, inputs.dtype) in self._shortcuts
+            known = (inputs.shape, inputs.strides, inputs.dtype) in self._shortcuts
             return self.predict(inputs) if known else self._predict(inputs)
         return super().__call__(inputs, *arguments, **options)
 
@@ -258,8 +260,10 @@ class Predictor(Network):
         if not isinstance(plan.nesting, Node):
             return trees.refill(plan.nesting, results)
         is_plain = type(x) is np.ndarray and not (training or found.computed)
-        if is_plain and (native := plan.shortcut(x, data, [each for _, each in found.direct])):
-            keep(self._shortcuts, (x.shape, x.dtype), native)
+        if is_plain and (form := (x.shape, x.strides, x.dtype)) not in self._shortcuts:
+            native = plan.shortcut(x, data, [each for _, each in found.direct])
+            if native is not None:
+                keep(self._shortcuts, form, native)
         return results[0]
 
     def _prediction(

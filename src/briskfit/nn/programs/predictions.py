@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from briskfit.backends.protocol import Values
+from briskfit.backends.protocol import Bindable, Values
 from briskfit.graph import integers, ragged, trees
 from briskfit.graph.nodes import Node, Shape
 from briskfit.graph.rows import couples_rows
@@ -77,20 +77,20 @@ class Prediction(Plan):
 
     def shortcut(
         self, x: Values, data: Dataset, lookups: Sequence[Lookup]
-    ) -> Callable[[Values], list[Values]] | None:
-        """A function that is all of `predict` for arrays like `x`, if so little is needed."""
+    ) -> Callable[[Values], Values] | None:
+        """All of `predict` for arrays of `x`'s shape, strides and type, if so little is needed."""
         (column,), call = data.inputs, self.executable.call
         is_even = isinstance(column, Sequences) and column.even and column.ndim == x.ndim
         if not self.is_closed or self.depends_on_batches or not (is_even or column is x):
             return None
-        if not (is_even or lookups):
-            return call
+        if not (is_even or lookups) and isinstance(self.executable, Bindable):
+            return self.executable.bind()
         shape, rest = data.arrays[0].shape, [*data.arrays[1:], *data.rulers()]
 
-        def checked_call(x: Values) -> list[Values]:
+        def checked_call(x: Values) -> Values:
             for lookup in lookups:
                 check_values(x, "x", *lookup.rule)
-            return call(x.reshape(shape), *rest)
+            return call(x.reshape(shape), *rest)[0]
 
         return checked_call
 

@@ -55,11 +55,13 @@ class Totals:
             terms = _widened(self._reports, values, int(rows[0]))
             self._sums = _each(operator.add, self._sums, terms) if self._sums else terms
             self._rows += int(rows[0])
-        else:
-            terms = _widened(self._reports, [x.astype(float) for x in outputs], rows)
-            earlier = self._sums or [[None] * len(each) for each in terms]
-            self._sums = _each(_add_in_order, earlier, terms)
-            self._rows += int(np.add.reduce(rows))
+            return
+        terms = _widened(self._reports, [x.astype(float) for x in outputs], rows)
+        if self._sums:
+            terms = _each(lambda total, stack: np.concatenate([[total], stack]), self._sums, terms)
+        # `np.sum` would add the steps in pairs.
+        self._sums = [[np.add.accumulate(stack)[-1] for stack in each] for each in terms]
+        self._rows += sum(rows.tolist())
 
     def logs(self) -> Logs:
         if self._waiting:
@@ -95,8 +97,3 @@ def _widened(reports: Sequence[Report], values: Sequence[Any], rows: Any) -> lis
 
 def _each(add: Callable[[Any, Any], Any], sums: Any, terms: Any) -> list[Sequence[Any]]:
     return [list(map(add, *pair)) for pair in zip(sums, terms, strict=True)]
-
-
-def _add_in_order(total: Any, stack: Values) -> Any:
-    """The total, if there is one yet, plus each step in turn. `np.sum` would add them in pairs."""
-    return np.add.accumulate(stack if total is None else np.concatenate([[total], stack]))[-1]
