@@ -142,7 +142,7 @@ def check_values(
     floating = array.dtype.kind == "f"
     if not array.size or (not floating and low < -(2.0**64) and high > 2.0**64):
         return
-    if floating and not whole and low < -1e38 and high > 1e38 and _is_moderate(array):
+    if floating and not whole and low < -1e38 and high > 1e38 and is_moderate(array):
         return
     for start, chunk in chunks(array):
         # The extremes are NaN if any value is. Their positions are the sooner found among few
@@ -160,7 +160,7 @@ def check_values(
             )
 
 
-def _is_moderate(array: Values) -> bool:
+def is_moderate(array: Values) -> bool:
     """Whether one pass shows all values to be finite and below 1e19. Their extremes take two."""
     if array.size <= _DOT:
         return float(np.vdot(array, array)) < 1e38
@@ -172,7 +172,7 @@ def _is_moderate(array: Values) -> bool:
         for _, runs in chunks(flat[first:].reshape(-1, _DOT), 32 * _CHUNK):
             if not float(np.vecdot(runs, runs).max()) < 1e38:
                 return False
-    return _is_moderate(flat[:first])
+    return is_moderate(flat[:first])
 
 
 class Rule(NamedTuple):

@@ -21,7 +21,7 @@ from briskfit.graph.tracer import (
     trace,
 )
 from briskfit.nn import initializers
-from briskfit.nn.arrays import as_array
+from briskfit.nn.arrays import as_array, is_moderate
 from briskfit.nn.revisions import Revised
 from briskfit.nn.seeds import fresh_seed
 from briskfit.nn.tracing.forward import active, apply
@@ -100,13 +100,13 @@ class Weight(Revised, ArrayTracer):
             self._values = np.array(drawn, self.dtype, order="C")
         return self._values.copy()
 
-    def checked(self, values: Any) -> Values:
-        """A copy of `values` in this weight's type, if they have its shape and are finite."""
+    def checked(self, values: Any, copy: bool = True) -> Values:
+        """`values` in this weight's type, if they have its shape and are finite."""
         with np.errstate(over="ignore"):
-            array = np.array(as_array(values, self.name), self.dtype, order="C")
+            array = np.array(as_array(values, self.name), self.dtype, order="C", copy=copy or None)
         if array.shape != self.shape:
             raise ShapeError(f"{self.name} has shape {self.shape}, got values of {array.shape}.")
-        if not np.isfinite(array).all():
+        if self.dtype.kind == "f" and not (is_moderate(array) or np.isfinite(array).all()):
             raise DataError(f"The values for {self.name} must be finite in {self.dtype}.")
         return array
 
@@ -117,12 +117,16 @@ class Weight(Revised, ArrayTracer):
             forward.weights[self._node] = self
             new = primitives.broadcast(node_of(values, self.dtype), self._node.shape)
             forward.updates[self._node] = new
-            return
+        else:
+            self.adopt(self.checked(values))
+
+    def adopt(self, array: Values) -> None:
+        """Take what `checked` gave, which the caller will not change afterwards."""
         if self._home is None:
-            self._values = self.checked(values)
+            self._values = array
             self._revise()  # A layer may have compiled in values that are not on the device.
         else:
-            self._home[1].write(self.checked(values))
+            self._home[1].write(array)
         self._assigned = True
 
     def constrained(self, values: Array) -> Array:

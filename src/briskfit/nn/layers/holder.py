@@ -179,7 +179,7 @@ class Holder(Revised, Configurable):
             raise ShapeError(f"{self.name} has {len(own)} weights, got {len(weights)}.{hint}")
         arrays = [weight.checked(values) for weight, values in zip(own, weights, strict=True)]
         for weight, array in zip(own, arrays, strict=True):
-            weight.assign(array)
+            weight.adopt(array)
 
     def count_params(self) -> int:
         """How many numbers the weights hold."""

@@ -1,4 +1,7 @@
-"""The values of a model's weights and of its optimizer's slots, as entries of a file."""
+"""The values of a model's weights and of its optimizer's slots, as entries of a file.
+
+The arrays of entries that were read belong to nobody else, so weights take them with no copy.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from briskfit.backends.protocol import Values
 from briskfit.errors import ShapeError
 from briskfit.nn.configurable import Config
 from briskfit.nn.layers.base import Layer
@@ -39,8 +43,8 @@ def _check_count(model: Layer, weights: int, entries: int) -> None:
         raise ShapeError(f"The file has {entries} weights, but {model.name} has {weights}. {hint}")
 
 
-def _assign(weight: Weight, entry: Config) -> None:
-    weight.assign(entry["values"])
+def _assign(weight: Weight, values: Values, entry: Config) -> None:
+    weight.adopt(values)
     # Statistics that were never adapted must not pass for adapted ones.
     weight._assigned = entry["assigned"] is True
 
@@ -50,12 +54,12 @@ def assign_weights(model: Layer, entries: Sequence[Config], skip_mismatch: bool 
     weights = model.weights
     _check_count(model, len(weights), len(entries))
     checked = [
-        (weight, entry | {"values": weight.checked(entry["values"])})
+        (weight, weight.checked(entry["values"], copy=False), entry)
         for weight, entry in zip(weights, entries, strict=True)
         if not skip_mismatch or np.shape(entry["values"]) == weight.shape
     ]
-    for weight, entry in checked:
-        _assign(weight, entry)
+    for weight, values, entry in checked:
+        _assign(weight, values, entry)
 
 
 def restore_weights(model: Layer, entries: Sequence[Config], builds: Sequence[Any]) -> None:
@@ -69,7 +73,7 @@ def restore_weights(model: Layer, entries: Sequence[Config], builds: Sequence[An
         owned = _owned(model)
     _check_count(model, len(owned), len(entries))
     for (layer, weight), entry in zip(owned, entries, strict=True):
-        _assign(weight, entry)
+        _assign(weight, weight.checked(entry["values"], copy=False), entry)
         weight.name = str(entry["name"])
         weight.trainable = entry["trainable"] is True and weight in set(layer._parameters)
         layer._trainable = entry["frozen"] is not True
@@ -92,4 +96,4 @@ def restore_slots(model: Layer, optimizer: Optimizer, entries: Sequence[Sequence
     for weight, arrays in zip(model.weights, entries, strict=True):
         if arrays:
             for slot, values in zip(optimizer.slots(weight), arrays, strict=True):
-                slot.assign(values)
+                slot.adopt(slot.checked(values, copy=False))
