@@ -182,3 +182,13 @@ def test_predict_tells_apart_arrays_that_differ_only_in_how_they_lie():
     packed[:] = wide[4:, 4:]
     for x in [wide[:4, :4], wide[:4, :4].T, wide[::2, ::-2], wide[:4, :4].copy(), packed] * 3:
         np.testing.assert_array_equal(model.predict(x), x)
+
+
+@pytest.mark.parametrize(("units", "hints"), [(8, [4096]), (512, [128, 256])])
+def test_few_rows_are_evaluated_by_their_own_program_only_if_that_pays(units, hints, compilations):
+    model = classifier(layers.Dense(units), layers.Dense(units))
+    x, y = labelled(600)
+    losses = [model.evaluate(x[:rows], y[:rows], verbose=0) for rows in (100, 77, 600)]
+    assert [program.hints["rows"] for program in compilations] == hints
+    each = -np.log(model.predict(x)[np.arange(600), y])
+    assert losses == pytest.approx([each[:rows].mean() for rows in (100, 77, 600)], rel=1e-5)

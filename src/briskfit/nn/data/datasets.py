@@ -13,7 +13,7 @@ from briskfit.batching import BatchStatistics
 from briskfit.nn.data.sequences import Column, Sequences, time_names
 
 #: The numbers of rows that programs are made for, where a batch's size is not fixed.
-BUCKETS = (1, 4, 16, 32, 64, 256, 4096)
+BUCKETS = (1, 4, 16, 32, 64, 128, 256, 4096)
 
 
 def bucket(rows: int) -> int:

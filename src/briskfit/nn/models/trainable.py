@@ -12,7 +12,7 @@ from briskfit.batching import BatchConfig
 from briskfit.errors import ArgumentError, ArgumentTypeError
 from briskfit.nn.arguments import real, whole
 from briskfit.nn.data import classes, epochs, streams
-from briskfit.nn.data.datasets import Dataset, Part, in_turn
+from briskfit.nn.data.datasets import BUCKETS, Dataset, Part, bucket, in_turn
 from briskfit.nn.data.epochs import Sampled
 from briskfit.nn.data.streams import Stream, Streamed
 from briskfit.nn.programs import builders
@@ -90,13 +90,18 @@ class Trainable(Saved):
             key_of(self._random_seed),
         )
 
-    def _evaluation_loop(self, part: Part) -> Ready:
+    def _evaluation_loop(self, part: Part, most: int = BUCKETS[-1]) -> Ready:
         data, rows = part.data, part.typical
-        return self._plan(
-            ("evaluate", rows, data.signature, data.chosen is None),
-            lambda device: builders.evaluation(device, self, self._heads, data, rows),
+        ready = self._plan(
+            ("evaluate", rows, most, data.signature, data.chosen is None),
+            lambda device: builders.evaluation(device, self, self._heads, data, rows, most),
             key_of(self._random_seed),
         )
+        # An iterable's short last batch is not worth a program.
+        count = part.rows if part.share is None else rows
+        if count in ready[0].ill_suited and bucket(count) < most:
+            return self._evaluation_loop(part, bucket(count))
+        return ready
 
     def _evaluate(
         self, parts: Iterable[Part], watch: Watcher | None = None, hooks: Hooks | None = None

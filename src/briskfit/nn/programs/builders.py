@@ -24,6 +24,9 @@ from briskfit.nn.tracing.forward import Pass, is_builtin
 _STEP = symbol("step")
 #: Multiplications in a step of `evaluate`, at which it still ends within a slice of time.
 _EVALUATION_WORK = 1 << 30
+#: A program for large batches may leave this many rows to one thread. They get their own if they
+#: take that many multiplications.
+_FEW_ROWS, _WORTH_A_PROGRAM = 128, 1 << 23
 
 
 def _score(
@@ -70,20 +73,31 @@ def training(
 
 
 def evaluation(
-    device: Device, network: Network, heads: Sequence[Head], data: Dataset, rows: int
+    device: Device,
+    network: Network,
+    heads: Sequence[Head],
+    data: Dataset,
+    rows: int,
+    most: int = BUCKETS[-1],
 ) -> Loop:
-    """The loss and metrics of a batch, which has `rows` rows only if a result depends on that."""
+    """The loss and metrics of a batch, which has `rows` rows only if a result depends on that.
+
+    Otherwise it has as many as suit the model, up to `most`.
+    """
     with Pass(np.dtype(network.dtype), False, _STEP).entered() as forward:
         feed = Feed(forward, data, "run" if data.chosen is None else "order")
         reports, batchwise = _score(forward, network, heads, data, feed)
-    if not batchwise:
-        roots = [node for report in reports for node in report.nodes]
-        # A GPU holds each array of a step whole, and this keeps one within 64 MiB.
-        work = max(products_per_row(roots), 64 * values_per_row(roots))
-        rows = max(size for size in BUCKETS if size <= 16 or size * work <= _EVALUATION_WORK)
-        # A step costs its longest row, and needs memory for that many steps of each.
-        rows = min(rows, GROUP) if feed.times else rows
-    return Loop(device, forward, feed, reports, rows, trains=False, fixed_batch=batchwise)
+    if batchwise:
+        return Loop(device, forward, feed, reports, rows, trains=False)
+    roots = [node for report in reports for node in report.nodes]
+    # A GPU holds each array of a step whole, and this keeps one within 64 MiB.
+    work = max(products := products_per_row(roots), 64 * values_per_row(roots))
+    rows = max(size for size in BUCKETS if size <= 16 or size * work <= _EVALUATION_WORK)
+    # A step costs its longest row, and needs memory for that many steps of each.
+    rows = min(rows, most, GROUP if feed.times else most)
+    loop = Loop(device, forward, feed, reports, rows, trains=False, fixed_batch=False)
+    loop.ill_suited = range(_WORTH_A_PROGRAM // max(1, products), min(rows // 2, _FEW_ROWS) + 1)
+    return loop
 
 
 def differentiation(

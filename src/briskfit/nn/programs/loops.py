@@ -86,6 +86,8 @@ class Loop(Plan):
         self._reports = reports
         #: The rows in a step, if they are not the caller's to choose.
         self._own_batch = None if fixed_batch else rows
+        #: Numbers of rows, in all, that would repay a program of their own.
+        self.ill_suited = range(0)
         size = sum(math.prod(static(node.shape)) for node in outputs)
         #: The most steps in one native call.
         self.most_steps = max(1, _SLICE_VALUES // size)
