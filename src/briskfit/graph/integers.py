@@ -122,11 +122,13 @@ class Expression:
 Integer: TypeAlias = int | Expression
 
 
+@lru_cache(maxsize=256)
 def symbol(name: str) -> Expression:
     """A run-time integer that is never negative."""
     return Atom("symbol", name, ()).value
 
 
+@lru_cache(maxsize=4096)
 def variable(name: str, extent: Integer) -> Atom:
     """A loop counter in `range(extent)`."""
     return Atom("variable", name, (extent,))

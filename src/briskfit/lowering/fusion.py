@@ -16,7 +16,7 @@ from briskfit.lowering.kernels import (
     Loop,
     Role,
     Step,
-    conflicts,
+    dependences,
     kernels_in,
     loads_in,
 )
@@ -56,21 +56,37 @@ def _without(steps: Sequence[Step], unread: set[Buffer]) -> Iterator[Step]:
 
 def _merge(original: Sequence[Step]) -> list[Step]:
     steps: dict[int, Step] = {}
-    parents: dict[int, set[int]] = {}
+    parents = dict(enumerate(dependences(original)))
+    children: dict[int, set[int]] = {number: set() for number in parents}
     #: For each step, a bit for each step that must run before it.
     ancestors: dict[int, int] = {}
-    users: dict[Buffer, set[int]] = {}
     for number, step in enumerate(original):
         steps[number] = (
             Loop(step.counter, tuple(_merge(step.steps))) if isinstance(step, Loop) else step
         )
-        touched = [users.setdefault(buffer, set()) for buffer in step.reads | step.writes]
-        parents[number] = {x for x in set[int]().union(*touched) if conflicts(original[x], step)}
         ancestors[number] = 0
         for parent in parents[number]:
             ancestors[number] |= ancestors[parent] | 1 << parent
-        for each in touched:
-            each.add(number)
+            children[parent].add(number)
+
+    def absorb(parent: int, number: int) -> None:
+        """Give the parent the place of a step in the order."""
+        del steps[number]
+        for other in parents.pop(number):
+            children[other].remove(number)
+            if other != parent:
+                parents[parent].add(other)
+                children[other].add(parent)
+        for other in children.pop(number):
+            parents[other] = parents[other] - {number} | {parent}
+            children[parent].add(other)
+        gained = ancestors.pop(number) & ~(1 << parent)
+        pending = [parent]
+        while pending:
+            # A step that already waits for them all has passed that on to those after it.
+            if gained & ~ancestors[later := pending.pop()]:
+                ancestors[later] |= gained
+                pending += children[later]
 
     def merge_into_a_parent(number: int) -> int | None:
         for parent in sorted(parents[number], reverse=True):
@@ -79,14 +95,7 @@ def _merge(original: Sequence[Step]) -> list[Step]:
             if (joined := _join(steps[parent], steps[number])) is None:
                 continue
             steps[parent] = joined
-            del steps[number]
-            parents[parent] |= parents.pop(number) - {parent}
-            ancestors[parent] |= ancestors.pop(number) & ~(1 << parent)
-            for other in steps:
-                if ancestors[other] >> parent & 1:
-                    ancestors[other] |= ancestors[parent]
-                if number in parents[other]:
-                    parents[other] = parents[other] - {number} | {parent}
+            absorb(parent, number)
             return parent
         return None
 
@@ -98,7 +107,7 @@ def _merge(original: Sequence[Step]) -> list[Step]:
     ordered: dict[int, Step] = {}
     pending = sorted(steps, reverse=True)
     while pending:
-        waiting = sorted(parents[pending[-1]] - ordered.keys(), reverse=True)
+        waiting = sorted((x for x in parents[pending[-1]] if x not in ordered), reverse=True)
         if waiting:
             pending += waiting
         else:

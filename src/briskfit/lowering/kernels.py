@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
@@ -163,6 +163,29 @@ class Kernel:
     def writes(self) -> frozenset[Buffer]:
         return frozenset(store.target.buffer for store in self.stores)
 
+    @cached_property
+    def buffers(self) -> list[Buffer]:
+        """In the order of their first use."""
+        return list(dict.fromkeys(place.buffer for place in self.accesses))
+
+    @cached_property
+    def form(self) -> Hashable:
+        """Equal for kernels that do the same to their `buffers`, which are of the same kinds."""
+        nodes = self.terms + self.epilogue
+        numbers: dict[object, int] = {x: i for i, x in enumerate([*self.buffers, *nodes])}
+
+        def numbered(part: object) -> Hashable:
+            if isinstance(part, Access):
+                return numbers[part.buffer], *part[1:]
+            return numbers[part] if isinstance(part, Node) else part
+
+        return (
+            self.variables,
+            tuple((x.shape, x.dtype, x.role, x.guarded) for x in self.buffers),
+            tuple((x.op, x.dtype, numbered(x.attribute), *map(numbered, x.inputs)) for x in nodes),
+            tuple(tuple(map(numbered, part)) for part in (*self.stores, self.reduction or ())),
+        )
+
     def rewritten(self, rule: Callable[[Node], Node]) -> Kernel:
         """The kernel with every node of its bodies passed through `rule`."""
         roots = [node for store in self.stores for node in (store.value, store.picked) if node]
@@ -206,6 +229,21 @@ def kernels_in(steps: Iterable[Step]) -> Iterator[Kernel]:
 def conflicts(first: Step, second: Step) -> frozenset[Buffer]:
     """The buffers that fix the order of two steps."""
     return first.writes & (second.reads | second.writes) | first.reads & second.writes
+
+
+def dependences(steps: Sequence[Step]) -> list[set[int]]:
+    """For each step, the positions of the earlier ones that it conflicts with."""
+    readers: dict[Buffer, list[int]] = {}
+    writers: dict[Buffer, list[int]] = {}
+    found = []
+    for number, step in enumerate(steps):
+        earlier = [writers.get(buffer, []) for buffer in step.reads | step.writes]
+        earlier += [readers.get(buffer, []) for buffer in step.writes]
+        found.append(set[int]().union(*earlier))
+        for users, buffers in ((readers, step.reads), (writers, step.writes)):
+            for buffer in buffers:
+                users.setdefault(buffer, []).append(number)
+    return found
 
 
 def copy_kernel(source: Buffer, target: Buffer) -> Kernel:

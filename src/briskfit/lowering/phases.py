@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from briskfit.graph.integers import Atom, Integer
-from briskfit.lowering.kernels import Buffer, Kernel, Step, conflicts, kernels_in
+from briskfit.lowering.kernels import Buffer, Kernel, Step, conflicts, dependences, kernels_in
 
 
 class Sharing(enum.Enum):
@@ -73,10 +73,8 @@ def _earliest(
     phases: list[Phase] = []
     levels: dict[Step, int] = {}
     local = {step: row_local(step, rows) for step in steps if sharing[step] is Sharing.ROWS}
-    users: dict[Buffer, list[Step]] = {}
-    for step in steps:
-        touched = [users.setdefault(buffer, []) for buffer in step.reads | step.writes]
-        parents = {other for each in touched for other in each if conflicts(other, step)}
+    for step, earlier in zip(steps, dependences(steps), strict=True):
+        parents = {steps[number] for number in earlier}
         level = wait if step in local else 0
         for parent in parents:
             together = sharing[parent] is sharing[step] is not Sharing.RANGES
@@ -84,8 +82,6 @@ def _earliest(
                 together = conflicts(parent, step) <= local[parent] & local[step]
             level = max(level, levels[parent] + (not together))
         levels[step] = level
-        for each in touched:
-            each.append(step)
         while level >= len(phases):
             phases.append(Phase())
         phase = phases[level]

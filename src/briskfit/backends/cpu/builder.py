@@ -6,6 +6,7 @@ So emitters state each value where they use it, and loop-invariant work still le
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -32,6 +33,8 @@ class Type(NamedTuple):
         return self.element in ("float", "double")
 
 
+_spell = functools.cache(Type.__str__)
+
 BIT, WORD, POINTER, VOID = Type("i1"), Type("i64"), Type("ptr"), Type("void")
 
 
@@ -48,7 +51,7 @@ class Value(NamedTuple):
     depth: int = 0
 
     def __str__(self) -> str:
-        return f"{self.type} {self.name}"
+        return f"{_spell(self.type)} {self.name}"
 
 
 def constant(number: float, type: Type = WORD) -> Value:
@@ -127,12 +130,16 @@ class Function:
         return value
 
     def pure(self, text: str, type: Type, operands: Sequence[Value], reads: bool = False) -> Value:
-        depth = max([self._scopes[-1].floor if reads else 0, *[x.depth for x in operands]])
+        depth = self._scopes[-1].floor if reads else 0
+        for operand in operands:
+            if operand.depth > depth:
+                depth = operand.depth
         scope = self._scopes[depth]
-        if text not in scope.known:
+        value = scope.known.get(text)
+        if value is None:
             scope.known[text] = value = Value("%" + self._name(), type, depth)
             scope.lines.append(f"{value.name} = {text}")
-        return scope.known[text]
+        return value
 
     # Values.
 
@@ -183,13 +190,17 @@ class Function:
         for _ in range(half.bit_length()):
             pairs = zip(rows[:half], rows[half:], strict=True)
             rows = [self.shuffle(left, right, picks) for left, right in pairs for picks in zips]
+            if rows[0].type.is_float:
+                # LLVM would search long, and in vain, for one shuffle that does several rounds.
+                rows = [self.intrinsic("arithmetic.fence", row) for row in rows]
         return rows
 
     def binary(self, operation: str, left: Value, right: Value | float) -> Value:
         """Arithmetic, or a comparison such as "icmp slt". Scalars spread to meet vectors."""
-        left, right = self.widen(
-            left, right if isinstance(right, Value) else constant(right, left.type)
-        )
+        if not isinstance(right, Value):
+            right = constant(right, left.type)
+        elif left.type.lanes != right.type.lanes:
+            left, right = self.widen(left, right)
         type = Type("i1", left.type.lanes) if "cmp" in operation else left.type
         return self.pure(f"{operation} {left}, {right.name}", type, [left, right])
 

@@ -12,13 +12,13 @@ A map has no reduction and tiles of one point.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from briskfit.backends.cpu.builder import Module
 from briskfit.backends.cpu.emit_reduction import Reducer
 from briskfit.backends.cpu.emit_transpose import transpose
-from briskfit.backends.cpu.lookahead import Errand, Lookahead
+from briskfit.backends.cpu.lookahead import Lookahead, errands
 from briskfit.backends.cpu.loops import Nest
 from briskfit.backends.cpu.plan import Plan
 from briskfit.backends.cpu.target import Target
@@ -34,22 +34,39 @@ class Emitted(NamedTuple):
     arguments: list[Buffer | Atom]
 
 
-def emit_kernel(
-    module: Module,
-    target: Target,
-    plan: Plan,
-    kernel: Kernel,
-    sharing: Sharing,
-    errands: Sequence[Errand],
-) -> Emitted:
-    nest = Nest(module, target, plan, kernel, sharing)
-    lookaheads = [Lookahead(nest, errand) for errand in errands]
-    with nest.tiles() as corner:
-        if kernel.reduction:
-            Reducer(nest, lookaheads).reduce(corner)
-        elif nest.schedule.across:
-            transpose(nest, corner)
-        else:
-            nest.store_all(list(map(nest.point, nest.tile(corner))))
-    name = module.define(nest.code, result=nest.bodies.tripped.get())
-    return Emitted(name, list(nest.bodies.arguments))
+class KernelPrinter:
+    """Prints a plan's kernels. Those that differ only in their buffers share one function."""
+
+    def __init__(self, module: Module, target: Target, plan: Plan) -> None:
+        self.module, self.target, self.plan = module, target, plan
+        self._errands = errands(plan)
+        self._printed: dict[Hashable, tuple[Kernel, Emitted]] = {}
+
+    def emit(self, kernel: Kernel, sharing: Sharing) -> Emitted:
+        key = self._key(kernel, sharing)
+        if key not in self._printed:
+            self._printed[key] = kernel, self._print(kernel, sharing)
+        model, (name, arguments) = self._printed[key]
+        own: dict[object, Buffer] = dict(zip(model.buffers, kernel.buffers, strict=True))
+        return Emitted(name, [own.get(argument, argument) for argument in arguments])
+
+    def _key(self, kernel: Kernel, sharing: Sharing) -> Hashable:
+        """Everything that a kernel's code depends on."""
+        if kernel in self._errands:
+            return kernel
+        plan = self.plan
+        places = [(plan.layouts[buffer], buffer in plan.scratch) for buffer in kernel.buffers]
+        return kernel.form, sharing, repr(plan.schedules[kernel]), *places
+
+    def _print(self, kernel: Kernel, sharing: Sharing) -> Emitted:
+        nest = Nest(self.module, self.target, self.plan, kernel, sharing)
+        lookaheads = [Lookahead(nest, errand) for errand in self._errands.get(kernel, ())]
+        with nest.tiles() as corner:
+            if kernel.reduction:
+                Reducer(nest, lookaheads).reduce(corner)
+            elif nest.schedule.across:
+                transpose(nest, corner)
+            else:
+                nest.store_all(list(map(nest.point, nest.tile(corner))))
+        name = self.module.define(nest.code, result=nest.bodies.tripped.get())
+        return Emitted(name, list(nest.bodies.arguments))
