@@ -97,7 +97,7 @@ def candidates(
 ) -> list[Rows]:
     """The ways that are worth planning in full."""
     kernels = list(kernels_in(steps))
-    rows = Rows(_batch_extent(kernels), lanes, hints)
+    rows = Rows(_batch_extent(kernels), lanes, hints, most_groups=cores)
     work = sum(map(rows.cycles, steps))
     rows = replace(rows, threads=max(1, min(cores, int(work // _CYCLES_PER_THREAD))))
     written = {b for kernel in kernels for b in kernel.writes if b.role is Role.TEMPORARY}
@@ -142,8 +142,7 @@ def _with_chunks(rows: Rows, kernels: Sequence[Kernel], work: float, row_bytes: 
 
     sizes = {*range(1, 9), 12, 16, 32, 64, -(-units // rows.threads)}
     size = min(sorted(n for n in sizes if n <= min(units, 64)), key=cost)
-    most_groups = min(64, max(4, 1 << max(0, 20 - sums.bit_length())))
-    return replace(rows, chunk=size * rows.unit, most_groups=most_groups)
+    return replace(rows, chunk=size * rows.unit)
 
 
 def _batch_extent(kernels: Sequence[Kernel]) -> Integer | None:
