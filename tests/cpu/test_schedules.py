@@ -47,6 +47,35 @@ def test_products_that_are_blocked_for_the_cache_or_summed_in_groups(widths, hin
     step.check(get_backend(), *step.data([hint, hint // 3]))
 
 
+def schedules_of(step, target):
+    return make_plan(step.program, target, {}).schedules.values()
+
+
+@pytest.mark.parametrize(("filters", "height"), [(3, 101), (16, 101), (3, symbol("height"))])
+def test_a_gradient_over_large_images_is_summed_a_block_of_lines_at_a_time(
+    filters, height, monkeypatch
+):
+    def loss(x, y, weight):
+        maps = np.tanh(ops.conv(x, weight(3, 3, 3, filters), 1, "same"))
+        return squared_error(maps.mean((1, 2)), y, weight)
+
+    step, target = Step(loss, (height, 90, 3), 32), runnable_targets()["host"]
+    assert any(schedule.block for schedule in schedules_of(step, target))
+    inputs, steps = step.data([19, 2], height=37)
+    step.check(CpuBackend(target), list(map(install_fences(monkeypatch, True), inputs)), steps)
+
+
+@pytest.mark.parametrize("features", [256, 259, symbol("features")])
+def test_a_long_sum_with_few_results_is_dealt_to_several_accumulators(features):
+    def loss(x, y, weight):
+        return squared_error(np.sum(x * weight(4), axis=1), y, weight)
+
+    step, target = Step(loss, (features, 4), 1), runnable_targets()["host"]
+    assert any(schedule.chains > 1 for schedule in schedules_of(step, target))
+    for length in (1, 3, 70):
+        step.check(CpuBackend(target), *step.data([1, 5], features=length))
+
+
 @pytest.mark.parametrize("hint", [2, 32, 200])
 def test_a_loss_that_couples_the_rows_of_a_batch(hint):
     def loss(x, y, weight):

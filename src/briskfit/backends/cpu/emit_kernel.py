@@ -15,6 +15,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from briskfit.backends.cpu import prefetch
 from briskfit.backends.cpu.builder import Module
 from briskfit.backends.cpu.emit_reduction import Reducer
 from briskfit.backends.cpu.emit_transpose import transpose
@@ -67,6 +68,7 @@ class KernelPrinter:
             elif nest.schedule.across:
                 transpose(nest, corner)
             else:
+                prefetch.streams(nest, nest.tile(corner), inside_sum=False)
                 nest.store_all(list(map(nest.point, nest.tile(corner))))
         name = self.module.define(nest.code, result=nest.bodies.tripped.get())
         return Emitted(name, list(nest.bodies.arguments))

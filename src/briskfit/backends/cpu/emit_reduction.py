@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 
 from briskfit.backends.cpu import arithmetic, lookahead, prefetch
@@ -27,8 +28,11 @@ class Reducer:
         self.nest, self.code, self.bodies = nest, nest.code, nest.bodies
         self.kind, self.variables, self.term, self.guards = nest.kernel.reduction
         inside = lookahead.inside_sum(nest)
-        self.before, self.inside = ((), lookaheads) if inside else (lookaheads, ())
+        self.before = () if inside else lookaheads
+        self.inside = lookaheads if inside else ()
         self.points: list[Units] = []
+        #: The accumulators of each chain, and those of the chain that takes the next term.
+        self.chains: list[list[Cell]] = []
         self.totals: list[Cell] = []
         self.winners: list[Cell] = []
 
@@ -37,14 +41,18 @@ class Reducer:
         for each in self.before:
             each.advance()
         self.points = nest.tile(corner)
-        for _ in self.points:
-            start = primitives.identity(self.kind, dtype)
-            self.totals.append(code.cell(constant(start, type_of(dtype, nest.schedule.lanes))))
-            if self.kind == "argmax":
-                self.winners.append(code.cell(constant(0, type_of(INT32, nest.schedule.lanes))))
+        lanes = nest.schedule.lanes
+        start = constant(primitives.identity(self.kind, dtype), type_of(dtype, lanes))
+        self.chains = [[code.cell(start) for _ in self.points] for _ in range(nest.schedule.chains)]
+        self.totals = self.chains[0]
+        if self.kind == "argmax":
+            self.winners = [code.cell(constant(0, type_of(INT32, lanes))) for _ in self.points]
         prefetch.for_epilogue(nest, self.points)
         self._terms(self._order(), {}, self.guards, masked=False)
-        totals = [cell.get() for cell in self.totals]
+        totals = [
+            functools.reduce(self._combine, [cell.get() for cell in cells])
+            for cells in zip(*self.chains, strict=True)
+        ]
         if nest.schedule.vector in self.variables:
             totals = [self._across_lanes(total) for total in totals]
         results = {kernels.reduced(dtype): totals, kernels.WINNER: [x.get() for x in self.winners]}
@@ -56,6 +64,7 @@ class Reducer:
         nest, code, kernel, tiled = self.nest, self.code, self.nest.kernel, self.nest.tiled
 
         def store(units: Units, values: Mapping[Node, Value]) -> None:
+            prefetch.streams(nest, [units], inside_sum=False)
             point = nest.point(units)
             point.values.update(values)
             nest.store_all([point])
@@ -111,7 +120,7 @@ class Reducer:
         width = panel_width(axis.variable, kernels.loads_in(nest.kernel.terms), nest.plan.layouts)
         width = width or lookahead.TERMS * bool(self.inside)
         if axis.lanes > 1:
-            with nest.loop(axis.count // axis.lanes) as unit:
+            for unit in self._counting(axis.count // axis.lanes, None, variables):
                 descend(unit)
             if (left := axis.count % axis.lanes) != 0:
                 with self.code.when(nest.index.holds(left - 1)):
@@ -124,16 +133,39 @@ class Reducer:
                 first = {**units, axis.variable: panel * width}
                 prefetch.across_panels(nest, self.points, first, axis.variable)
                 count = integers.minimum(axis.count - panel * width, width)
-                with nest.loop(count, width) as unit:
+                for unit in self._counting(count, width, variables):
                     descend(panel * width + unit)
+        elif short:
+            for unit in range(nest.plan.rows.typical(axis.count)):
+                self.totals = self.chains[unit % len(self.chains)]
+                descend(unit)
         else:
-            for unit in nest.unrolled(axis.count, axis.count, short):
+            for unit in self._counting(axis.count, None, variables):
                 descend(unit)
         return None
+
+    def _counting(
+        self, stop: Integer, bound: Integer | None, variables: Sequence[Atom]
+    ) -> Iterator[Integer]:
+        """A loop to write as `for`. The innermost one deals its terms to the chains in turn."""
+        nest, ways = self.nest, len(self.chains)
+        bound = stop if bound is None else bound
+        if ways == 1 or len(variables) > 1:
+            with nest.loop(stop, bound) as unit:
+                yield unit
+            return
+        with nest.loop(stop // ways, bound // ways) as turn:
+            for number, chain in enumerate(self.chains):
+                self.totals = chain
+                yield turn * ways + number
+        if stop % ways != 0:
+            with self.code.loop(*map(nest.index.value, (stop, stop // ways * ways))) as counter:
+                yield nest.index.bind("n", bound, counter)
 
     def _accumulate(self, units: Units, guards: Sequence[Integer], masked: bool) -> None:
         nest, code, term = self.nest, self.code, self.term
         prefetch.next_panel(nest, {**self.points[0], **units})
+        prefetch.streams(nest, [{**corner, **units} for corner in self.points], inside_sum=True)
         for number, corner in enumerate(self.points):
             point = nest.point({**corner, **units})
             point.assumed = frozenset(self.guards) - frozenset(guards)

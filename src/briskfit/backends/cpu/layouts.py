@@ -69,7 +69,10 @@ def padded(shape: Shape, lanes: int, rows: int | None = None, rows_first: bool =
     """C order, with the last axis other than that of the `rows` padded to whole vectors."""
     order = sorted(range(len(shape)), key=lambda axis: rows_first and axis != rows)
     axis = last_long_axis(tuple(1 if i == rows else size for i, size in enumerate(shape)))
-    return arrange(shape, order, axis, 1 if axis is None else fitted_lanes(shape[axis], lanes))
+    # Unpadded, the three colours of an image run on into the next pixel's, as one longer loop.
+    if axis is None or (shape[axis] == 3 and len(shape) > 2):
+        return arrange(shape, order)
+    return arrange(shape, order, axis, fitted_lanes(shape[axis], lanes))
 
 
 def panels(shape: Shape, axis: int | None, lanes: int, inner: int | None = None) -> Layout:

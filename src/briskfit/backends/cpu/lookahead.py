@@ -15,7 +15,7 @@ from briskfit.backends.cpu.loops import Nest
 from briskfit.backends.cpu.plan import Plan
 from briskfit.backends.cpu.rows import CHUNK, COUNT, THREAD, THREADS
 from briskfit.graph import integers
-from briskfit.graph.integers import Atom
+from briskfit.graph.integers import Atom, Integer
 from briskfit.graph.nodes import Node, Op, walk
 from briskfit.lowering import kernels
 from briskfit.lowering.kernels import PICKED, Buffer, Kernel, Role
@@ -109,6 +109,7 @@ class Lookahead:
         self.segments = -(-lines // _SEGMENT)
         self.lines = -(-lines // self.segments)
         batch = errand.row.extent
+        count: Integer
         if nest.sharing is Sharing.ROWS:
             start = CHUNK * rows.chunk + (rows.chunk if rows.chunks > rows.threads else batch)
             count, typical = COUNT, rows.chunk

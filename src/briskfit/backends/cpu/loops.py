@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from briskfit.backends.cpu.bodies import Bodies, Point
-from briskfit.backends.cpu.builder import Module, Type, Value
+from briskfit.backends.cpu.builder import Module, Type, Value, constant
 from briskfit.backends.cpu.plan import Plan
-from briskfit.backends.cpu.rows import CHUNK, COUNT, THREAD, THREADS
+from briskfit.backends.cpu.rows import BLOCK, CHUNK, COUNT, THREAD, THREADS
 from briskfit.backends.cpu.target import Target
 from briskfit.graph import integers
 from briskfit.graph.integers import Atom, Integer
@@ -135,7 +135,7 @@ class Nest:
 
     def tile(self, corner: Units) -> list[Units]:
         """The points of a tile. One beyond the end repeats the last, so any extent is served."""
-        points = []
+        points: list[Units] = []
         for offsets in itertools.product(*[range(axis.tile) for axis in self.tiled]):
             units = dict(corner)
             for axis, offset in zip(self.tiled, offsets, strict=True):
@@ -185,6 +185,7 @@ class Nest:
         firsts: list[Integer] = [0] * len(axes)
         numbers: list[Integer] = []
         with ExitStack() as loops:
+            loops.enter_context(self._blocks())
             if size := self._cache_block(axes):
                 firsts[1] = size * loops.enter_context(
                     self.loop(integers.ceil_divide(counts[1], size))
@@ -201,6 +202,23 @@ class Nest:
             yield corner
 
     @contextmanager
+    def _blocks(self) -> Iterator[None]:
+        """Loop over the blocks of the reduction, if it has any."""
+        (symbol,) = BLOCK.leaves
+        if self.schedule.block is None:
+            self.index.values[symbol] = constant(0)
+            yield
+            return
+        variable, size = self.schedule.block
+        whole = self.axes[variable]
+        # Even a sum of no terms has to be stored.
+        with self.loop(integers.maximum(integers.ceil_divide(whole.count, size), 1)) as number:
+            self.index.values[symbol] = self.index.value(number)
+            count = integers.minimum(whole.count - number * size, size)
+            self.axes[variable] = replace(whole, origin=number * size, count=count)
+            yield
+
+    @contextmanager
     def _own_range(self, counts: Sequence[Integer]) -> Iterator[list[Integer]]:
         """Run this thread's share of as many outer loops as it takes to divide the work evenly."""
         depth, most = 1, len(counts) - (self.kernel.reduction is None)
@@ -214,7 +232,7 @@ class Nest:
     def _cache_block(self, axes: Sequence[Axis]) -> int:
         """How many tiles of the inner loop fit the cache, if not all of them do; else 0."""
         reduction, typical = self.kernel.reduction, self.plan.rows.typical
-        if reduction is None or len(axes) != 2:
+        if reduction is None or len(axes) != 2 or self.schedule.block:
             return 0
         inner = axes[1]
         terms = math.prod(typical(self.axes[x].count) for x in reduction.variables)

@@ -13,6 +13,7 @@ from briskfit.lowering.phases import Phase
 
 #: The cycles of a barrier, and the bytes that arrive in a cycle from beyond a core's own cache.
 _BARRIER, _FAR_BYTES = 800, 16
+_MEMORY_SLOWNESS = 4
 
 
 @dataclass
@@ -37,11 +38,15 @@ class Plan:
                 return rows.typical(step.counter.extent) * sum(map(computing, step.steps))
             return self.schedules[step].cycles + 15
 
+        def moving(buffer: Buffer) -> float:
+            size = rows.bytes([buffer]) * rows.chunk / rows.count
+            # Chunks that fill the shared cache as well come from memory, which is slower still.
+            slowness = min(max(1, size / CACHE_BYTES), _MEMORY_SLOWNESS)
+            return size * rows.chunks * slowness / _FAR_BYTES
+
         def time(step: Step, share: float, far: set[Buffer]) -> float:
-            size = (
-                rows.bytes(far & (step.reads | step.writes)) * rows.chunks * rows.chunk / rows.count
-            )
-            return computing(step) * share + size / rows.threads / _FAR_BYTES
+            waiting = sum(map(moving, far & (step.reads | step.writes)))
+            return computing(step) * share + waiting / rows.threads
 
         total: float = _BARRIER * (rows.threads > 1) * len(self.phases)
         far = shared if rows.bytes(shared) > CACHE_BYTES * rows.threads else set()

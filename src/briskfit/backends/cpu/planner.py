@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from briskfit.backends.cpu.layouts import Layout
 from briskfit.backends.cpu.placement import Placement
 from briskfit.backends.cpu.plan import Plan
-from briskfit.backends.cpu.rows import CACHE_BYTES, DONE, GROUP, candidates
+from briskfit.backends.cpu.rows import BLOCK, CACHE_BYTES, DONE, GROUP, candidates
 from briskfit.backends.cpu.target import Target
 from briskfit.backends.cpu.tiling import Schedule, Tiler, operations
 from briskfit.graph import integers
@@ -32,6 +32,8 @@ _DIVISIBLE = 3000
 _REGROUPING = 4000
 #: Cycles to copy a vector into another layout, within a core's own cache and beyond it.
 _COPYING = (6, 12)
+#: The operands' bytes in one block of a long sum, and the fewest terms that repay storing it.
+_BLOCK_BYTES, _BLOCK_TERMS = 250_000, 512
 
 
 def make_plan(program: Program, target: Target, strided: Mapping[int, Layout]) -> Plan:
@@ -91,7 +93,7 @@ class _Planner:
                 self._add(inner)
             return self._append(block, Loop(step.counter, tuple(self.blocks.pop().steps)))
         if block.loop is None and self._sums_in_groups(step):
-            first, second = reshaping.split_groups(step, self.rows.groups, GROUP, DONE)
+            first, second = reshaping.split_groups(step, self.rows.groups, GROUP, DONE + BLOCK)
             (partial,) = first.writes
             self.layouts.place_groups(partial)
             self.partial.add(partial)
@@ -176,6 +178,20 @@ class _Planner:
             kernel
         )
 
+    def _block(self, kernel: Kernel) -> tuple[Atom, int] | None:
+        """How to cut a chunk's product over space or time, so that every tile finds it cached."""
+        rows, operands = self.rows, {place.buffer for place in kernels.loads_in(kernel.terms)}
+        if self.partial.isdisjoint(kernel.writes) or not kernel.reduction or len(operands) < 2:
+            return None
+        extents = {x: rows.typical(x.extent) for x in kernel.reduction.variables}
+        most = min(rows.bytes(operands) / _BLOCK_BYTES, math.prod(extents.values()) / _BLOCK_TERMS)
+        blocks = int(most / rows.chunks)
+        others = [x for x in extents if x != row_variable(kernel, rows.extent)]
+        if blocks < 3 or not others:
+            return None
+        variable = next((x for x in others if extents[x] >= blocks), others[0])
+        return variable, -(-extents[variable] // blocks)
+
     def _coalesce(self, step: Step) -> Step:
         if isinstance(step, Loop):
             return Loop(step.counter, tuple(map(self._coalesce, step.steps)))
@@ -234,6 +250,11 @@ class _Planner:
         # Unless they are whole vectors, neighbouring chunks would overwrite each other's lanes.
         barred = row if by_rows and not rows.in_lanes else None
         registers = self.layouts.target.registers
-        return Tiler(
+        blocks = 1
+        if block := self._block(kernel):
+            blocks, sizes[block[0]] = -(-sizes[block[0]] // block[1]), block[1]
+            share /= blocks
+        best = Tiler(
             kernel, self.layouts, rows.lanes, registers, sizes, over_rows, barred, copy_cost
         ).best()
+        return replace(best, cycles=best.cycles * blocks, block=block)

@@ -13,11 +13,12 @@ from briskfit.backends.cpu.tiling import panel_width
 from briskfit.graph import integers
 from briskfit.graph.integers import Atom
 from briskfit.graph.nodes import Node
-from briskfit.lowering.kernels import Access, Role, loads_in
+from briskfit.lowering.kernels import PICKED, Access, Role, loads_in
 
 #: A smaller operand that another thread wrote is too few lines to be worth the instructions.
 _SHARED_BYTES = 30_000
 _TILES_AHEAD = 2
+_STREAMED_BYTES, _STREAM_AHEAD = 1_000_000, 4096
 
 
 def _large_weights(nest: Nest, nodes: Sequence[Node]) -> list[Access]:
@@ -31,6 +32,19 @@ def for_epilogue(nest: Nest, tile: Sequence[Units]) -> None:
     for place in _large_weights(nest, nest.kernel.epilogue):
         for point in map(nest.point, tile):
             nest.bodies.prefetch(place, point, written=place.buffer in nest.kernel.writes)
+
+
+def streams(nest: Nest, tile: Sequence[Units], inside_sum: bool) -> None:
+    """A kernel that passes once over large temporaries does too little to hide their distance."""
+    plan, kernel = nest.plan, nest.kernel
+    terms = plan.rows.typical(integers.product(x.extent for x in kernel.all_variables))
+    after = loads_in(kernel.epilogue) + [store.target for store in kernel.stores]
+    for place in loads_in(kernel.terms) if inside_sum else after:
+        size = plan.rows.typical(plan.layouts[place.buffer].size) * place.buffer.dtype.itemsize
+        once = not inside_sum or terms < 2 * plan.rows.elements([place.buffer])
+        if once and size > _STREAMED_BYTES and place.buffer.role is Role.TEMPORARY:
+            for units in tile if PICKED not in place.indices else ():
+                nest.bodies.prefetch(place, nest.point(units), ahead=_STREAM_AHEAD)
 
 
 def next_panel(nest: Nest, units: Units) -> None:

@@ -16,6 +16,8 @@ from briskfit.lowering.phases import row_variable
 #: Given to a kernel that works on a chunk: which chunk, how many rows it has, its group, and how
 #: many chunks of that group came before it.
 CHUNK, COUNT, GROUP, DONE = map(integers.symbol, ("chunk", "count", "group", "done"))
+#: Within a kernel whose reduction is cut into blocks, how many came before this one.
+BLOCK = integers.symbol("block")
 #: Given to a kernel that the threads divide.
 THREAD, THREADS = integers.symbol("thread"), integers.symbol("threads")
 
@@ -132,6 +134,7 @@ def _with_chunks(rows: Rows, kernels: Sequence[Kernel], work: float, row_bytes: 
         """The time on the busiest thread, for chunks of `size` units."""
         chunks = -(-units // size)
         spilled = math.log2(max(1.0, size * rows.unit * row_bytes / CACHE_BYTES))
+        spilled += 5 * max(0, spilled - 3)  # Beyond the shared cache too.
         # Narrow chunks make poor register tiles.
         overhead = (0.15 if rows.in_lanes else 0.6) / size**2 + fixed * units / size / max(1, work)
         return (

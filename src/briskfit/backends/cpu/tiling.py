@@ -40,9 +40,13 @@ class Schedule:
     lanes: int = 1
     #: How many values of each variable (vectors, for `vector`) one pass of the reduction serves.
     tile: Mapping[Atom, int] = field(default_factory=dict)
+    #: How many accumulators each point has. A small tile would else wait for each addition.
+    chains: int = 1
     #: For a transposing kernel, the variable that runs along the lanes of its store.
     across: Atom | None = None
     across_lanes: int = 1
+    #: A variable of the reduction that is taken so many values at a time, each time by all tiles.
+    block: tuple[Atom, int] | None = None
     #: Accesses that this choice would rather make to a copy, in panels along the given axis.
     copies: Mapping[Access, int] = field(default_factory=dict)
 
@@ -187,19 +191,31 @@ class Tiler:
         held = sum(counts) - functools.reduce(np.maximum, counts, 0)
         fetching = sum(cost * count for cost, count in zip(loads.values(), counts, strict=True))
         missing = sum(cost * points_along(new) for cost, new in misses)
-        step = np.maximum(np.maximum(points * work / 2, fetching), np.maximum(missing, _LATENCY))
+        busy = np.maximum(np.maximum(points * work / 2, fetching), missing)
+        chains = np.where(busy < 0.7 * _LATENCY, self._most_chains(vector, units), 1)
+        chains = np.minimum(chains, np.where(busy < 0.4 * _LATENCY, 4, 2))
+        step = np.maximum(busy, _LATENCY / chains)
         step = step + 0.1 * (fetching + missing) + 0.3
         passes = math.prod(-(-units[x] // sides.get(x, 1)) * 1.0 for x in kernel.variables)
         pointers = sum(
             self._pointers(x, side, units[x]) for x, side in sides.items() if x != vector
         )
         cycles = passes * (steps * step * (1 + 0.015 * pointers) + points * finish + 10)
+        cycles = cycles + passes * 6 * (chains - 1)
         fits = (
-            (points + held < self.registers) & (points * work <= 32) & (pointers <= _MOST_POINTERS)
+            (points * chains + held < self.registers)
+            & (points * work <= 32)
+            & (pointers <= _MOST_POINTERS)
         )
         best = np.argmin(np.where(fits | (points == 1), cycles, math.inf))
         tile = {variable: int(side[best]) for variable, side in sides.items() if side[best] > 1}
-        return Schedule(float(cycles[best]), vector, lanes, tile)
+        return Schedule(float(cycles[best]), vector, lanes, tile, int(chains[best]))
+
+    def _most_chains(self, vector: Atom | None, units: Mapping[Atom, int]) -> int:
+        assert self.kernel.reduction
+        kind, variables, _, _ = self.kernel.reduction
+        length = units[vector if vector in variables else variables[-1]] if variables else 0
+        return 4 if kind == "sum" and length >= 24 else 1
 
     def _abreast(self, units: Mapping[Atom, int]) -> dict[Atom, int]:
         """The tile of a map. A series is one long chain, which alone would leave the units idle."""
