@@ -3,12 +3,6 @@
 from briskfit.nn.layers.activation import ELU, Activation, LeakyReLU, PReLU, ReLU, Softmax
 from briskfit.nn.layers.base import Layer
 from briskfit.nn.layers.cells import GRU, LSTM, SimpleRNN
-from briskfit.nn.layers.channels import (
-    GroupNormalization,
-    SpatialDropout1D,
-    SpatialDropout2D,
-    SpatialDropout3D,
-)
 from briskfit.nn.layers.convolution import (
     Conv1D,
     Conv1DTranspose,
@@ -17,7 +11,7 @@ from briskfit.nn.layers.convolution import (
     Conv3D,
     Conv3DTranspose,
 )
-from briskfit.nn.layers.core import Dense, Input, InputLayer, Lambda, Rescaling
+from briskfit.nn.layers.core import Dense, Input, InputLayer, Lambda
 from briskfit.nn.layers.depthwise import (
     DepthwiseConv1D,
     DepthwiseConv2D,
@@ -43,8 +37,18 @@ from briskfit.nn.layers.merging import (
     multiply,
     subtract,
 )
-from briskfit.nn.layers.noise import Dropout, GaussianNoise
-from briskfit.nn.layers.normalization import BatchNormalization, LayerNormalization, Normalization
+from briskfit.nn.layers.noise import (
+    Dropout,
+    GaussianNoise,
+    SpatialDropout1D,
+    SpatialDropout2D,
+    SpatialDropout3D,
+)
+from briskfit.nn.layers.normalization import (
+    BatchNormalization,
+    GroupNormalization,
+    LayerNormalization,
+)
 from briskfit.nn.layers.pooling import (
     AveragePooling1D,
     AveragePooling2D,
@@ -59,6 +63,7 @@ from briskfit.nn.layers.pooling import (
     MaxPooling2D,
     MaxPooling3D,
 )
+from briskfit.nn.layers.preprocessing import Normalization, Rescaling
 from briskfit.nn.layers.reshaping import Flatten, Permute, RepeatVector, Reshape
 from briskfit.nn.layers.resizing import (
     Cropping1D,

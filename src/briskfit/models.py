@@ -5,10 +5,10 @@ from typing import Any
 
 from briskfit.errors import ArgumentError
 from briskfit.files import FilePath
-from briskfit.nn import saved
+from briskfit.nn.models import saved
 from briskfit.nn.models.model import Model
+from briskfit.nn.models.saved import save_model
 from briskfit.nn.models.sequential import Sequential
-from briskfit.nn.saved import save_model
 from briskfit.tabular import PREPROCESSING
 
 __all__ = ["Model", "Sequential", "load_model", "save_model"]

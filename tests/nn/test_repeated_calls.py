@@ -14,9 +14,9 @@ from briskfit.backends.cpu import executable, pool
 from briskfit.backends.cpu.tuner import Tuner
 from briskfit.callbacks import History, LambdaCallback
 from briskfit.errors import DataError
-from briskfit.nn.arrays import check_values, number_rule
 from briskfit.nn.data import row_major
 from briskfit.nn.models.supervised import Supervised
+from briskfit.nn.rules import check_values, number_rule
 from nn.support import assert_same_bits, classifier, identity, labelled, normal, regressor
 
 X, Y = labelled(96)

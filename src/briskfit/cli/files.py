@@ -11,7 +11,7 @@ from briskfit import fann
 from briskfit.errors import ArgumentError, FileAccessError, MissingFileError
 from briskfit.formats import arrays
 from briskfit.formats.tables import Spelling, Table, read_table
-from briskfit.nn import saved
+from briskfit.nn.models import saved
 from briskfit.nn.models.model import Model
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -88,3 +88,27 @@ def look_up(kind: str, name: Any, table: Mapping[str, Entry]) -> Entry:
 def snake_case(name: str) -> str:
     """`BatchNormalization` as batch_normalization, `ReLU` as re_lu and `Conv2D` as conv2d."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", "_", name).lower().lstrip("_")
+
+
+def unique(name: str, taken: Sequence[str]) -> str:
+    """`name`, with the first suffix that sets it apart if it needs one."""
+    candidates = [name, *[f"{name}_{number + 1}" for number in range(len(taken))]]
+    return next(candidate for candidate in candidates if candidate not in taken)
+
+
+def by_name(given: Any, names: Sequence[str], argument: str) -> list[Any]:
+    """An entry for each name, from a list in their order, a dict, or for one name, the entry."""
+    if given is None:
+        return [None] * len(names)
+    if isinstance(given, dict):
+        unknown = [key for key in given if key not in names]
+        if unknown:
+            raise ArgumentError(f"{argument} has the keys {unknown}, but the model's are {names}.")
+        return [given.get(name) for name in names]
+    entries = list(given) if isinstance(given, list | tuple) else [given]
+    if len(entries) != len(names):
+        raise ArgumentError(
+            f"{argument} needs an entry for each of {names}, as a list or a dict; "
+            f"got {len(entries)}."
+        )
+    return entries

@@ -10,8 +10,8 @@ from briskfit.formats.onnx import to_onnx
 from briskfit.graph import integers, ragged, trees
 from briskfit.graph.nodes import DType, Node, walk
 from briskfit.graph.program import ROWS
+from briskfit.nn.arguments import unique
 from briskfit.nn.models.network import Network
-from briskfit.nn.objective import unique
 from briskfit.nn.programs.predictions import trace_prediction
 from briskfit.nn.tracing.forward import KEY
 from briskfit.nn.tracing.symbolic import Symbolic, stand_in
@@ -37,10 +37,6 @@ def export(network: Network, path: FilePath) -> None:
             f"{network.name} draws random numbers when it predicts, which cannot be exported. "
             "Remove training=True from the calls of its Dropout and noise layers."
         )
-    known = {node: weight.numpy() for node, weight in forward.weights.items()}
-    known |= {node: np.array(read(), width) for node, read in forward.settings.items()}
-    for recording in forward.recordings:
-        known.update(zip(recording.captures, recording.values, strict=True))
     # In ONNX, inputs and outputs cannot share a name.
     names = network.input_names
     for name in network.output_names:
@@ -48,4 +44,4 @@ def export(network: Network, path: FilePath) -> None:
     batch = dict.fromkeys(integers.leaves(ROWS), integers.symbol("batch"))
     named = list(zip(names, ragged.resize(inputs + outputs, batch), strict=True))
     sides = dict(named[: len(inputs)]), dict(named[len(inputs) :])
-    write_atomically(path, to_onnx(network.name, *sides, known))
+    write_atomically(path, to_onnx(network.name, *sides, forward.known_values()))

@@ -10,7 +10,8 @@ from briskfit import ops
 from briskfit.errors import ArgumentError, ShapeError
 from briskfit.graph.tracer import Array, is_traced
 from briskfit.nn.activations import below_maximum, log_softmax, softmax
-from briskfit.nn.arrays import check_labels, same_but_for_last_axis
+from briskfit.nn.arrays import same_but_for_last_axis
+from briskfit.nn.rules import check_labels
 from briskfit.nn.tracing import analysis
 from briskfit.nn.tracing.symbolic import open_shape
 

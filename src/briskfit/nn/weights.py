@@ -21,8 +21,9 @@ from briskfit.graph.tracer import (
     trace,
 )
 from briskfit.nn import initializers
-from briskfit.nn.arrays import as_array, is_moderate
+from briskfit.nn.arrays import as_array
 from briskfit.nn.revisions import Revised
+from briskfit.nn.rules import is_moderate
 from briskfit.nn.seeds import fresh_seed
 from briskfit.nn.tracing.forward import active, apply
 

@@ -15,10 +15,11 @@ from sklearn.utils import check_random_state
 from briskfit.backends.protocol import Values
 from briskfit.errors import ArgumentError, DataError, ShapeError
 from briskfit.sklearn import solvers
+from briskfit.sklearn.errors import our_errors
 from briskfit.sklearn.inputs import prediction_inputs, training_rows
 from briskfit.sklearn.maths import IN_PLACE
 from briskfit.sklearn.network import Design, Rows, borrow
-from briskfit.sklearn.parameters import check_parameters, hidden_sizes, our_errors
+from briskfit.sklearn.parameters import check_parameters, hidden_sizes
 
 #: With fewer multiplications than this, NumPy predicts in well under a millisecond.
 _WORTH_COMPILING = 1 << 23

@@ -15,10 +15,10 @@ from briskfit.backends.protocol import Values
 from briskfit.checks import real
 from briskfit.errors import ArgumentError, DataError
 from briskfit.sklearn.base import Perceptron, has_stochastic_solver
+from briskfit.sklearn.errors import our_errors
 from briskfit.sklearn.inputs import is_plain
 from briskfit.sklearn.maths import ACTIVATIONS
 from briskfit.sklearn.network import Rows
-from briskfit.sklearn.parameters import our_errors
 
 
 class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]

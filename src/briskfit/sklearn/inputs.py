@@ -16,9 +16,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from briskfit.backends.protocol import Values
 from briskfit.errors import ShapeError
 from briskfit.nn.arguments import float_width
-from briskfit.nn.arrays import check_values
+from briskfit.nn.rules import check_values
+from briskfit.sklearn.errors import our_errors
 from briskfit.sklearn.network import Rows
-from briskfit.sklearn.parameters import our_errors
 
 if TYPE_CHECKING:
     from briskfit.sklearn.base import Perceptron

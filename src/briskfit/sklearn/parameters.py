@@ -1,14 +1,11 @@
-"""Checks on an estimator's parameters and data. scikit-learn wants them at `fit`, not before."""
+"""Checks on an estimator's parameters. scikit-learn wants them at `fit`, not before."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import numpy as np
-from sklearn import exceptions
 
 from briskfit import errors
 from briskfit.checks import one_of, positive, real, whole
@@ -16,29 +13,6 @@ from briskfit.sklearn.maths import HIDDEN
 
 if TYPE_CHECKING:
     from briskfit.sklearn.base import Perceptron
-
-
-class NotFittedError(errors.StateError, exceptions.NotFittedError):  # type: ignore[misc]
-    """An estimator that was asked to predict before it was fitted."""
-
-
-class DivergenceError(errors.DivergenceError, ValueError):
-    """scikit-learn reports weights that are not finite as a `ValueError`."""
-
-
-@contextmanager
-def our_errors() -> Iterator[None]:
-    """Make what scikit-learn's own checks raise a `BriskfitError` too, with the same words."""
-    try:
-        yield
-    except errors.BriskfitError:
-        raise
-    except exceptions.NotFittedError as error:
-        raise NotFittedError(str(error)) from None
-    except ValueError as error:
-        raise errors.DataError(str(error)) from None
-    except TypeError as error:
-        raise errors.ArgumentTypeError(str(error)) from None
 
 
 def hidden_sizes(estimator: Perceptron) -> tuple[int, ...]:

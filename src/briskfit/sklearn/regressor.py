@@ -13,12 +13,12 @@ from sklearn.utils.metaestimators import available_if
 
 from briskfit.backends.protocol import Values
 from briskfit.checks import one_of
-from briskfit.nn.arrays import check_values
+from briskfit.nn.rules import check_values
 from briskfit.sklearn.base import Perceptron, has_stochastic_solver
+from briskfit.sklearn.errors import our_errors
 from briskfit.sklearn.inputs import is_plain
 from briskfit.sklearn.maths import ACTIVATIONS, r_squared
 from briskfit.sklearn.network import Rows
-from briskfit.sklearn.parameters import our_errors
 
 _OUTPUTS = {"squared_error": "identity", "poisson": "exp"}
 

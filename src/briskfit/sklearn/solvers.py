@@ -18,8 +18,8 @@ from briskfit import errors
 from briskfit.backends import holding
 from briskfit.backends.protocol import Values
 from briskfit.nn.optimizers import Optimizer
+from briskfit.sklearn.errors import DivergenceError, our_errors
 from briskfit.sklearn.network import Network, Rows, read
-from briskfit.sklearn.parameters import DivergenceError, our_errors
 
 if TYPE_CHECKING:
     from briskfit.sklearn.base import Perceptron

@@ -15,8 +15,8 @@ from briskfit.fitting.training.compiled import CompiledCost, Options
 from briskfit.fitting.training.eager import EagerCost
 from briskfit.fitting.training.recording import Model, Recorder
 from briskfit.fitting.trust_region import Bounds
-from briskfit.nn.arrays import check_labels
 from briskfit.nn.losses import Loss
+from briskfit.nn.rules import check_labels
 
 
 class Batch(NamedTuple):

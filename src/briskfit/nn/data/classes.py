@@ -12,11 +12,12 @@ from briskfit.backends.protocol import Values
 from briskfit.errors import ArgumentError, ArgumentTypeError, DataError, ShapeError
 from briskfit.graph.nodes import DType
 from briskfit.nn.arguments import real
-from briskfit.nn.arrays import check_values, map_rows
+from briskfit.nn.arrays import map_rows
 from briskfit.nn.data.datasets import Dataset
 from briskfit.nn.data.matching import fits
 from briskfit.nn.data.sequences import Column, Sequences
 from briskfit.nn.objective import Head
+from briskfit.nn.rules import check_values
 from briskfit.nn.tracing.symbolic import Symbolic
 
 _CLASSES = {"labels", "one_hot", "binary"}

@@ -11,18 +11,13 @@ from briskfit.backends.protocol import Values
 from briskfit.batching import Batch
 from briskfit.errors import ArgumentError, DataError, ShapeError
 from briskfit.graph.nodes import DType
-from briskfit.nn.arrays import (
-    Rule,
-    as_nest,
-    check_values,
-    label_rule,
-    number_rule,
-    same_but_for_last_axis,
-)
+from briskfit.nn.arguments import by_name
+from briskfit.nn.arrays import as_nest, same_but_for_last_axis
 from briskfit.nn.data import sequences
 from briskfit.nn.data.datasets import Dataset
 from briskfit.nn.data.sequences import Column, Sequences, as_column, differ_in_length, listed_rows
-from briskfit.nn.objective import Head, by_name
+from briskfit.nn.objective import Head
+from briskfit.nn.rules import Rule, check_values, label_rule, number_rule
 from briskfit.nn.tracing.symbolic import OpenShape, Symbolic, open_shape
 
 _MOST = float(np.finfo(np.float32).max)

@@ -10,7 +10,8 @@ import numpy as np
 from briskfit.backends.protocol import Values
 from briskfit.errors import DataError, ShapeError
 from briskfit.nn.arguments import one_of, whole
-from briskfit.nn.arrays import as_array, check_labels, check_values
+from briskfit.nn.arrays import as_array
+from briskfit.nn.rules import check_labels, check_values
 
 
 def to_categorical(x: Any, num_classes: int | None = None) -> Values:

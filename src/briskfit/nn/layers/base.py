@@ -211,6 +211,13 @@ class Layer(Holder):
                 f"{shape}. For one feature, pass x[:, None]; for one row, x[None]."
             )
 
+    def _check_features(self, inputs: Array, features: int) -> None:
+        if inputs.shape[-1:] != (features,):
+            raise ShapeError(
+                f"{self.name} was built for {features} features on the last axis, "
+                f"got shape {open_shape(inputs)}."
+            )
+
     @property
     def data_format(self) -> str:
         """Where the channels are: as this layer was told, or else as its model was."""

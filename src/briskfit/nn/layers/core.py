@@ -1,12 +1,10 @@
-"""Inputs, the dense layer, and layers that apply a fixed function."""
+"""Inputs, the dense layer, and the layer that applies a user's function."""
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
-
-import numpy as np
 
 from briskfit.errors import ArgumentError, ArgumentTypeError, ShapeError
 from briskfit.graph import trees
@@ -84,31 +82,9 @@ class Dense(Activation):
 
     def call(self, inputs: Array) -> Array:
         """Map (..., features) to (..., units)."""
-        if inputs.shape[-1:] != self.kernel.shape[:1]:
-            raise ShapeError(
-                f"{self.name} was built for {self.kernel.shape[0]} features on the last axis, "
-                f"got shape {open_shape(inputs)}."
-            )
+        self._check_features(inputs, self.kernel.shape[0])
         sums = inputs @ self.kernel
         return super().call(sums if self.bias is None else sums + self.bias)
-
-
-class Rescaling(Layer):
-    """inputs · scale + offset. Each is a number, or an array with one for each channel."""
-
-    def __init__(self, scale: Any, offset: Any = 0.0, **options: Any) -> None:
-        super().__init__(**options)
-        for name, value in (("scale", scale), ("offset", offset)):
-            if np.asarray(value).dtype.kind not in "iuf" or not np.isfinite(value).all():
-                raise ArgumentError(f"{name} must be finite numbers, got {value!r}.")
-        self.scale, self.offset = scale, offset
-
-    def call(self, inputs: Array) -> Array:
-        scale, offset = np.asarray(self.scale, inputs.dtype), np.asarray(self.offset, inputs.dtype)
-        if self.data_format == "channels_first":
-            spread = (-1, *[1] * (inputs.ndim - 2))
-            scale, offset = (x.reshape(spread) if x.ndim == 1 else x for x in (scale, offset))
-        return inputs * scale + offset
 
 
 class Lambda(Layer):

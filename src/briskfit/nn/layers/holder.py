@@ -88,11 +88,13 @@ class Holder(Revised, Configurable):
         setattr(self, f"{role}_regularizer", regularizers.get(regularizer))
         setattr(self, f"{role}_constraint", constraints.get(constraint))
 
-    def _add_by_recipe(self, role: str, shape: Sequence[int], name: str | None = None) -> Weight:
+    def _add_by_recipe(
+        self, role: str, shape: Sequence[int], name: str | None = None, initializer: Any = None
+    ) -> Weight:
         """Make the weight that `_keep_recipe` described. By default its role is its name."""
         return self.add_weight(
             shape,
-            getattr(self, f"{role}_initializer"),
+            getattr(self, f"{role}_initializer") if initializer is None else initializer,
             regularizer=getattr(self, f"{role}_regularizer"),
             constraint=getattr(self, f"{role}_constraint"),
             name=name or role,

@@ -12,6 +12,7 @@ from briskfit.errors import ShapeError, StateError
 from briskfit.graph.tracer import Array
 from briskfit.nn.arguments import real
 from briskfit.nn.layers.base import Layer
+from briskfit.nn.layers.spatial import Spatial
 from briskfit.nn.seeds import optional_seed
 from briskfit.nn.tracing.forward import active
 from briskfit.nn.tracing.symbolic import open_shape
@@ -88,3 +89,32 @@ class GaussianNoise(Random):
         # Box and Muller's transform.
         radius = np.sqrt(-2 * np.log(self._uniform(inputs)))
         return inputs + self.stddev * radius * np.cos(2 * math.pi * self._uniform(inputs))
+
+
+class SpatialDropout(Spatial, Dropout):
+    """Zero a share `rate` of each row's channels, and scale up the rest to keep the mean."""
+
+    def __init__(
+        self, rate: float, data_format: str | None = None, seed: int | None = None, **options: Any
+    ) -> None:
+        super().__init__(data_format, rate=rate, noise_shape=None, seed=seed, **options)
+
+    def _mask_shape(self, inputs: Array) -> tuple[Any, ...]:
+        spatial = self._axes_of(inputs).spatial
+        return tuple(1 if axis in spatial else size for axis, size in enumerate(inputs.shape))
+
+
+class SpatialDropout1D(SpatialDropout):
+    rank = 1
+
+    # Keras has the seed second in this one class.
+    def __init__(self, rate: float, seed: int | None = None, **options: Any) -> None:
+        super().__init__(rate, seed=seed, **options)
+
+
+class SpatialDropout2D(SpatialDropout):
+    rank = 2
+
+
+class SpatialDropout3D(SpatialDropout):
+    rank = 3

@@ -1,23 +1,18 @@
-"""Layers that centre and scale: by the data set, by the batch, or by the row."""
+"""Layers that standardise by the batch or by the row, and then learn a scale and an offset."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from briskfit import ops
-from briskfit.errors import ArgumentError, DataError, ShapeError, StateError
-from briskfit.graph.nodes import FLOAT64
+from briskfit.errors import ShapeError
 from briskfit.graph.tracer import Array
-from briskfit.nn import constraints, initializers, regularizers
-from briskfit.nn.arguments import one_of, positive, real, reject
-from briskfit.nn.arrays import check_numbers, chunks
-from briskfit.nn.data.sequences import Sequences, as_column
+from briskfit.nn import initializers
+from briskfit.nn.arguments import one_of, positive, real, whole
 from briskfit.nn.layers.base import Layer
-from briskfit.nn.tracing.forward import active
 from briskfit.nn.tracing.symbolic import OpenShape, open_shape
 
 Axes = int | Sequence[int] | None
@@ -26,7 +21,7 @@ Axes = int | Sequence[int] | None
 CHANNELS: Any = "channels"
 
 
-class _AlongAxes(Layer):
+class AlongAxes(Layer):
     """A layer whose weights span some axes of its input."""
 
     def __init__(self, axis: Axes, **options: Any) -> None:
@@ -62,92 +57,7 @@ class _AlongAxes(Layer):
         return values.reshape([sizes.get(axis, 1) for axis in range(first, self._rank)])
 
 
-class Normalization(_AlongAxes):
-    """(x - mean) / √variance, with statistics that are given or come from `adapt`.
-
-    They are kept in float64, and wide data is centred before it is rounded to the model's width.
-    """
-
-    autocast = False
-
-    def __init__(
-        self,
-        axis: Axes = CHANNELS,
-        mean: Any = None,
-        variance: Any = None,
-        invert: bool = False,
-        **options: Any,
-    ) -> None:
-        super().__init__(axis, **options)
-        if (mean is None) != (variance is None):
-            raise ArgumentError("Normalization takes both mean and variance, or neither.")
-        self._given = None if mean is None else [np.array(x, FLOAT64) for x in (mean, variance)]
-        if self._given and not (np.isfinite(mean).all() and (self._given[1] >= 0).all()):
-            raise ArgumentError("mean must be finite, and variance must not be negative.")
-        self.invert = bool(invert)
-
-    def build(self, input_shape: Any) -> None:
-        sizes = self._resolve(tuple(input_shape))
-        self.mean: Array
-        self.variance: Array
-        if self._given:
-            self.mean, self.variance = (
-                initializers.Constant(x).draw(sizes, ()) for x in self._given
-            )
-            return
-        self.mean = self.add_weight(sizes, "zeros", FLOAT64, False, name="mean")
-        self.variance = self.add_weight(sizes, "ones", FLOAT64, False, name="variance")
-        self.count = self.add_weight((), "zeros", np.int64, False, name="count")
-
-    def adapt(self, data: Any, **options: Any) -> None:
-        """Take the mean and variance of `data`, a chunk at a time."""
-        reject("adapt", options)
-        if self._given:
-            raise StateError(f"{self.name} was given its mean and variance, so it cannot adapt.")
-        array = as_column(data, "data", None, -1 if self.channel_axis == 1 else 1)
-        if isinstance(array, Sequences):  # Each step is taken as a row of length 1.
-            array = np.expand_dims(array.values, array.axis)
-        if not array.ndim or not array.size:
-            raise DataError("data has no rows to adapt to.")
-        if array.ndim == 1 and (self._rank == 2 if self.built else self.axis is not None):
-            array = array[:, None]
-        check_numbers(array, "data", FLOAT64)
-        if not self.built:
-            self.build(open_shape(array))
-        self._check(array)
-        count = array.size // math.prod(self._sizes)
-        # About the first row, a constant column sums to exactly 0 and an offset costs no bits.
-        origin = np.mean(array[:1], self._others, FLOAT64, keepdims=True)
-        shift = sum(np.sum(x - origin, self._others, keepdims=True) for _, x in chunks(array))
-        mean = origin + shift / count
-        squares = sum(np.sum(np.square(x - mean), self._others) for _, x in chunks(array))
-        self.set_weights([mean.reshape(self._sizes), squares / count, count])
-
-    def call(self, inputs: Array) -> Array:
-        if self._axes:  # With one mean for everything, any shape will do.
-            self._check(inputs)
-        forward = active.get()
-        if forward and forward.shapes_only:  # A file's shapes are not yet known to be sane.
-            return inputs.astype(forward.dtype)
-        if not (self._given or self.mean._assigned):
-            raise StateError(
-                f"{self.name} has no statistics yet. Call its adapt(x_train) first, "
-                "or give it mean and variance."
-            )
-        width = np.dtype(self.dtype) if forward is None else forward.dtype
-        wide = np.promote_types(inputs.dtype, width)
-        # As constants, the statistics bring no float64 into a program whose data is float32.
-        mean, variance = (
-            np.atleast_1d(self._spread(x if self._given else x.numpy()))
-            for x in (self.mean, self.variance)
-        )
-        deviation = np.maximum(np.sqrt(variance), 1e-7)
-        if self.invert:
-            return (inputs.astype(wide) * deviation + mean).astype(width)
-        return (inputs.astype(wide) - mean).astype(width) * (1 / deviation)
-
-
-class Affine(_AlongAxes):
+class Affine(AlongAxes):
     """Standardises, then multiplies by a learnt `gamma` and adds a learnt `beta`."""
 
     def __init__(
@@ -167,28 +77,13 @@ class Affine(_AlongAxes):
     ) -> None:
         super().__init__(axis, **options)
         self.epsilon, self.center, self.scale = positive("epsilon", epsilon), center, scale
-        self._gamma = (
-            initializers.get(gamma_initializer),
-            regularizers.get(gamma_regularizer),
-            constraints.get(gamma_constraint),
-        )
-        self._beta = (
-            initializers.get(beta_initializer),
-            regularizers.get(beta_regularizer),
-            constraints.get(beta_constraint),
-        )
+        self._keep_recipe("gamma", gamma_initializer, gamma_regularizer, gamma_constraint)
+        self._keep_recipe("beta", beta_initializer, beta_regularizer, beta_constraint)
 
     def build(self, input_shape: Any) -> None:
         sizes = self._resolve(tuple(input_shape))
-        self.gamma, self.beta = (
-            self.add_weight(sizes, initializer, regularizer=penalty, constraint=limit, name=name)
-            if wanted
-            else None
-            for name, wanted, (initializer, penalty, limit) in (
-                ("gamma", self.scale, self._gamma),
-                ("beta", self.center, self._beta),
-            )
-        )
+        self.gamma = self._add_by_recipe("gamma", sizes) if self.scale else None
+        self.beta = self._add_by_recipe("beta", sizes) if self.center else None
 
     def _scaled(self, centred: Array, variance: Array, drift: Array = None) -> Array:
         """Standardise `centred - drift`, and apply gamma and beta."""
@@ -262,3 +157,44 @@ class BatchNormalization(Affine):
         for moving, latest in ((self.moving_mean, mean), (self.moving_variance, variance)):
             moving.assign(moving + (1 - self.momentum) * (latest - moving))
         return self._scaled(centred, self._spread(variance), self._spread(drift))
+
+
+class GroupNormalization(Affine):
+    """Standardise each row over space and over each of `groups` runs of channels.
+
+    `groups=-1` gives each channel a group of its own, which is instance normalisation.
+    """
+
+    def __init__(
+        self,
+        groups: int = 32,
+        axis: int = CHANNELS,
+        epsilon: float = 1e-3,
+        center: bool = True,
+        scale: bool = True,
+        **options: Any,
+    ) -> None:
+        super().__init__(axis, epsilon, center, scale, **options)
+        self.groups = -1 if groups == -1 else whole(f"groups of {self.name}", groups)
+
+    def build(self, input_shape: Any) -> None:
+        sizes = self._resolve(tuple(input_shape))
+        if len(sizes) != 1 or sizes[0] % self.groups:
+            raise ShapeError(
+                f"{self.name} needs one axis of channels that groups={self.groups} divides, got "
+                f"sizes {sizes} in shape {input_shape}. Choose a divisor, or check axis."
+            )
+        super().build(input_shape)
+
+    def _group_mean(self, values: Array) -> Array:
+        """For each row and channel, the mean of its group, shaped to broadcast against `values`."""
+        (channels,) = self._sizes
+        groups = channels if self.groups == -1 else self.groups
+        means = np.mean(values, self._others[1:], keepdims=True)
+        grouped = means.reshape(means.shape[0], groups, channels // groups)
+        return np.repeat(np.mean(grouped, -1), channels // groups, -1).reshape(means.shape)
+
+    def call(self, inputs: Array) -> Array:
+        self._check(inputs)
+        centred = inputs - self._group_mean(inputs)
+        return self._scaled(centred, self._group_mean(np.square(centred)))

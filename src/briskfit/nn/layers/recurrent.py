@@ -10,7 +10,7 @@ from briskfit import ops
 from briskfit.errors import ArgumentError, ShapeError
 from briskfit.graph import primitives, trees
 from briskfit.graph.tracer import Array, as_extent, node_of, trace
-from briskfit.nn import activations, constraints, initializers, regularizers
+from briskfit.nn import activations
 from briskfit.nn.arguments import real, whole
 from briskfit.nn.layers.noise import Random
 from briskfit.nn.tracing.symbolic import open_shape
@@ -26,6 +26,7 @@ class Recurrent(Random):
     #: How many blocks of `units` columns the kernels have, and how many arrays the state has.
     _gates: ClassVar[int] = 1
     _states: ClassVar[int] = 1
+    bias_initializer: Any
 
     def __init__(
         self,
@@ -59,15 +60,11 @@ class Recurrent(Random):
             )
         self.units, self.use_bias = whole("units", units), bool(use_bias)
         self.activation = activations.get(activation)
-        self.kernel_initializer = initializers.get(kernel_initializer)
-        self.recurrent_initializer = initializers.get(recurrent_initializer)
-        self.bias_initializer = initializers.get(bias_initializer)
-        self.kernel_regularizer = regularizers.get(kernel_regularizer)
-        self.recurrent_regularizer = regularizers.get(recurrent_regularizer)
-        self.bias_regularizer = regularizers.get(bias_regularizer)
-        self.kernel_constraint = constraints.get(kernel_constraint)
-        self.recurrent_constraint = constraints.get(recurrent_constraint)
-        self.bias_constraint = constraints.get(bias_constraint)
+        self._keep_recipe("kernel", kernel_initializer, kernel_regularizer, kernel_constraint)
+        self._keep_recipe(
+            "recurrent", recurrent_initializer, recurrent_regularizer, recurrent_constraint
+        )
+        self._keep_recipe("bias", bias_initializer, bias_regularizer, bias_constraint)
         self.dropout = real("dropout", dropout, 0, 1)
         self.recurrent_dropout = real("recurrent_dropout", recurrent_dropout, 0, 1)
         self.return_sequences, self.return_state = bool(return_sequences), bool(return_state)
@@ -78,30 +75,13 @@ class Recurrent(Random):
     def build(self, input_shape: Any) -> None:
         self._check_rank(input_shape)
         width = self._gates * self.units
-        self.kernel = self.add_weight(
-            (input_shape[-1], width),
-            self.kernel_initializer,
-            regularizer=self.kernel_regularizer,
-            constraint=self.kernel_constraint,
-            name="kernel",
-        )
-        self.recurrent_kernel = self.add_weight(
-            (self.units, width),
-            self.recurrent_initializer,
-            regularizer=self.recurrent_regularizer,
-            constraint=self.recurrent_constraint,
-            name="recurrent_kernel",
-        )
+        self.kernel = self._add_by_recipe("kernel", (input_shape[-1], width))
+        shape = (self.units, width)
+        self.recurrent_kernel = self._add_by_recipe("recurrent", shape, "recurrent_kernel")
         self.bias: Array = None
         if self.use_bias:
-            shape, first = self._bias_form(width)
-            self.bias = self.add_weight(
-                shape,
-                first,
-                regularizer=self.bias_regularizer,
-                constraint=self.bias_constraint,
-                name="bias",
-            )
+            sizes, first = self._bias_form(width)
+            self.bias = self._add_by_recipe("bias", sizes, initializer=first)
 
     def _bias_form(self, width: int) -> tuple[tuple[int, ...], Any]:
         """The shape and the initializer of the bias."""
@@ -146,12 +126,8 @@ class Recurrent(Random):
         """With `go_backwards`, outputs come in the order computed, unless `in_time_order`."""
         self._one_array(inputs)
         self._check_rank(open_shape(inputs))
+        self._check_features(inputs, self.kernel.shape[0])
         rows, _, features = inputs.shape
-        if features != self.kernel.shape[0]:
-            raise ShapeError(
-                f"{self.name} was built for {self.kernel.shape[0]} features on the last axis, "
-                f"got shape {open_shape(inputs)}."
-            )
         scale = np.ones((), inputs.dtype)
         if training:
             inputs = self._dropped(inputs, self.dropout, (rows, 1, features))

@@ -1,3 +1,3 @@
-"""The classes of models. Each adds one job to the last: `Network`, `Predictor`, `Supervised`,
-`Saved`, `Trainable`, `Model` and `Sequential`.
+"""The classes of models. Each adds one job to the last: `Network`, `Runnable`, `Predictor`,
+`Supervised`, `Saved`, `Trainable`, `Model` and `Sequential`.
 """

@@ -9,11 +9,10 @@ from typing import Any
 from briskfit.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from briskfit.graph import trees
 from briskfit.graph.tracer import Array
-from briskfit.nn.arguments import one_of, reject
+from briskfit.nn.arguments import by_name, one_of, reject, unique
 from briskfit.nn.layers.base import Layer
 from briskfit.nn.layers.core import Input, InputLayer
 from briskfit.nn.models.summary import summarise
-from briskfit.nn.objective import by_name, unique
 from briskfit.nn.seeds import optional_seed
 from briskfit.nn.tracing import masks
 from briskfit.nn.tracing.forward import active

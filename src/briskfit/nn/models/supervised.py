@@ -11,13 +11,15 @@ from briskfit.errors import ArgumentTypeError, StateError
 from briskfit.graph import trees
 from briskfit.nn import optimizers, revisions
 from briskfit.nn.arguments import reject, whole
-from briskfit.nn.arrays import by_columns, columns_of, number_rule
+from briskfit.nn.arrays import by_columns, columns_of
 from briskfit.nn.data import classes, matching
 from briskfit.nn.data.datasets import Dataset
 from briskfit.nn.data.matching import Match, Ruled
 from briskfit.nn.data.sequences import Sequences
-from briskfit.nn.models.predictor import Frames, Predictor, keep
+from briskfit.nn.models.predictor import Predictor
+from briskfit.nn.models.runnable import Frames, keep
 from briskfit.nn.objective import Head, Objective
+from briskfit.nn.rules import number_rule
 
 #: Keras calls these if a subclass has them. Here they would be passed over in silence.
 _HOOKS = ("train_step", "test_step", "predict_step", "compute_loss", "compute_metrics")

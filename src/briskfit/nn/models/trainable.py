@@ -15,10 +15,10 @@ from briskfit.nn.data import classes, epochs, streams
 from briskfit.nn.data.datasets import BUCKETS, Dataset, Part, bucket, in_turn
 from briskfit.nn.data.epochs import Sampled
 from briskfit.nn.data.streams import Stream, Streamed
+from briskfit.nn.models.saved import Saved
 from briskfit.nn.programs import builders
 from briskfit.nn.programs.loops import Hooks, Ready, Tally, Watcher, run_epoch
 from briskfit.nn.programs.totals import Logs
-from briskfit.nn.saved import Saved
 from briskfit.nn.seeds import key_of
 
 #: A stream of random numbers from the model's seed. Its weights take 0, and its sampler 1.

@@ -12,11 +12,12 @@ from briskfit.graph.integers import symbol
 from briskfit.graph.tracer import trace
 from briskfit.nn.data.datasets import BUCKETS, Dataset
 from briskfit.nn.models.network import Network
-from briskfit.nn.objective import Head, Scored, score
+from briskfit.nn.objective import Head
 from briskfit.nn.optimizers import Optimizer
 from briskfit.nn.programs.feeds import GROUP, Feed
 from briskfit.nn.programs.loops import Loop
 from briskfit.nn.programs.plans import Device, Plan
+from briskfit.nn.programs.scores import Scored, score
 from briskfit.nn.tracing import masks
 from briskfit.nn.tracing.analysis import products_per_row, values_per_row
 from briskfit.nn.tracing.forward import Pass, is_builtin

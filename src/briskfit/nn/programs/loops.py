@@ -14,9 +14,9 @@ from briskfit.backends.protocol import Counter, Queued, Run, Values, run_counted
 from briskfit.errors import DivergenceError
 from briskfit.graph.integers import static
 from briskfit.nn.data.datasets import Part
-from briskfit.nn.objective import Report
 from briskfit.nn.programs.feeds import Feed
 from briskfit.nn.programs.plans import Device, Plan
+from briskfit.nn.programs.scores import Report
 from briskfit.nn.programs.totals import Logs, Totals, logs_by_epoch
 from briskfit.nn.tracing.forward import Pass
 
@@ -114,7 +114,8 @@ class Loop(Plan):
                 arguments = self.refreshed(arguments)
             wanted = size if hooks or rows <= size else self._steps_in_slice(size) * size
             stop = min(rows, done + wanted)
-            steps = _steps(*_batches(done, stop, size), counter.iterations, lengths, stop)
+            batches = _few_batches if stop - done <= 256 * size else _batches
+            steps = _steps(*batches(done, stop, size), counter.iterations, lengths, stop)
             began = time.perf_counter()
             if self._queue:
                 progress = _progress(watch, range(done, stop, size), rows)
@@ -172,13 +173,16 @@ class Loop(Plan):
         return part, arrays if part.order is None else [*arrays, part.order], lengths
 
 
-@functools.lru_cache(maxsize=2)
 def _batches(start: int, stop: int, size: int) -> tuple[Any, Any]:
-    """Where each batch of those rows starts, and its rows. Short epochs ask again and again."""
+    """Where each batch of those rows starts, and its rows."""
     if stop - start <= size:  # Arrays would take longer to read than a small step takes to run.
         return (start,), (stop - start,)
     starts = np.arange(start, stop, size)
     return starts, np.minimum(stop - starts, size)
+
+
+#: Short epochs ask again and again. Long ones would only hold on to memory.
+_few_batches = functools.lru_cache(maxsize=8)(_batches)
 
 
 def _steps(

@@ -12,12 +12,12 @@ from briskfit.graph import integers, ragged, trees
 from briskfit.graph.nodes import Node, Shape
 from briskfit.graph.rows import couples_rows
 from briskfit.graph.tracer import Array, node_of, trace
-from briskfit.nn.arrays import check_values
 from briskfit.nn.data.datasets import Dataset
 from briskfit.nn.data.sequences import Sequences
 from briskfit.nn.models.network import Network
 from briskfit.nn.programs.feeds import GROUP, Feed
 from briskfit.nn.programs.plans import Device, Plan
+from briskfit.nn.rules import check_values
 from briskfit.nn.tracing import masks
 from briskfit.nn.tracing.forward import Lookup, Pass
 

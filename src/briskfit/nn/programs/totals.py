@@ -10,7 +10,7 @@ import numpy as np
 
 from briskfit.backends.protocol import Values
 from briskfit.nn.metrics.base import as_result
-from briskfit.nn.objective import Report
+from briskfit.nn.programs.scores import Report
 
 Logs = dict[str, Any]
 
@@ -61,7 +61,7 @@ class Totals:
             terms = _each(lambda total, stack: np.concatenate([[total], stack]), self._sums, terms)
         # `np.sum` would add the steps in pairs.
         self._sums = [[np.add.accumulate(stack)[-1] for stack in each] for each in terms]
-        self._rows += sum(rows.tolist())
+        self._rows += int(np.add.reduce(rows))
 
     def logs(self) -> Logs:
         if self._waiting:

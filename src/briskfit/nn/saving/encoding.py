@@ -10,11 +10,11 @@ from briskfit.errors import ArgumentTypeError
 from briskfit.formats.plain import is_leaf
 from briskfit.graph import trees
 from briskfit.nn import losses
+from briskfit.nn.arguments import unique
 from briskfit.nn.configurable import Config, Configurable
 from briskfit.nn.layers.base import Layer
 from briskfit.nn.layers.core import InputLayer
 from briskfit.nn.models.network import Network
-from briskfit.nn.objective import unique
 from briskfit.nn.saving import catalogue
 from briskfit.nn.saving.decoding import MARKERS
 from briskfit.nn.tracing.forward import is_builtin

@@ -16,7 +16,8 @@ from briskfit.graph.integers import Integer
 from briskfit.graph.nodes import Node, Op, replace
 from briskfit.graph.program import ROWS
 from briskfit.graph.tracer import Array, Tracer, context, node_of, trace
-from briskfit.nn.arrays import as_array, as_nest, check_values
+from briskfit.nn.arrays import as_array, as_nest
+from briskfit.nn.rules import check_values
 from briskfit.nn.seeds import key_of
 from briskfit.nn.tracing import masks
 from briskfit.nn.tracing.forward import KEY, Pass
@@ -67,11 +68,7 @@ def _evaluate(
 
 def _inputs_of(forward: Pass, layer: Layer) -> dict[Node, Values]:
     """The present value of everything that the pass reads, apart from the layer's inputs."""
-    values = {node: weight.numpy() for node, weight in forward.weights.items()}
-    values |= {node: np.array(read(), node.dtype) for node, read in forward.settings.items()}
-    for recording in forward.recordings:
-        values.update(zip(recording.captures, recording.values, strict=True))
-    return values | {KEY: np.array(key_of(layer._random_seed), KEY.dtype)}
+    return forward.known_values() | {KEY: np.array(key_of(layer._random_seed), KEY.dtype)}
 
 
 def _placeholders(nest: Any, values: dict[Node, Values], dtype: str | None = None) -> Any:

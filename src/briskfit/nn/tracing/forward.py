@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from briskfit import ops
+from briskfit.backends.protocol import Values
 from briskfit.graph import integers, primitives, trees
 from briskfit.graph.capture import Recording
 from briskfit.graph.integers import Atom, Integer
 from briskfit.graph.nodes import UINT32, DType, Node
 from briskfit.graph.tracer import Array, Context, Tracer, current, node_of, trace, tracing
-from briskfit.nn.arrays import Rule
+from briskfit.nn.rules import Rule
 from briskfit.nn.seeds import key_of
 
 if TYPE_CHECKING:
@@ -161,6 +162,14 @@ class Pass:
         self.penalties, self.draws = list(first[0].penalties), first[0].draws
         self.masks, self.lookups = first[0].masks, first[0].lookups
         return trees.map_leaves(trace, recording.nodes[0])
+
+    def known_values(self) -> dict[Node, Values]:
+        """The present value of every weight, setting and captured array that the pass reads."""
+        values = {node: weight.numpy() for node, weight in self.weights.items()}
+        values |= {node: np.array(read(), node.dtype) for node, read in self.settings.items()}
+        for recording in self.recordings:
+            values.update(zip(recording.captures, recording.values, strict=True))
+        return values
 
     def _copy(self) -> Pass:
         twin = copy.copy(self)
