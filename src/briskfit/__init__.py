@@ -26,6 +26,7 @@ from briskfit.models import Model, Sequential
 from briskfit.models import load_model as load
 from briskfit.nn.callbacks.history import History
 from briskfit.transforms import grad, jacobian, jit
+from briskfit.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from briskfit import callbacks, fitting
@@ -33,8 +34,6 @@ if TYPE_CHECKING:
     from briskfit.fitting.many_curves import fit_many
     from briskfit.fitting.one_curve import curve_fit
     from briskfit.fitting.training.trainer import Trainer
-
-__version__ = "0.1.0"
 
 __all__ = [
     "BatchConfig",

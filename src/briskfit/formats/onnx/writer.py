@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.metadata
 import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -16,6 +15,7 @@ from briskfit.graph import integers
 from briskfit.graph.evaluator import evaluate
 from briskfit.graph.nodes import Node, Op, walk
 from briskfit.graph.scan import Scan
+from briskfit.version import __version__
 
 #: The first with bitwise operators.
 OPSET = 18
@@ -146,6 +146,6 @@ def serialise(name: str, inputs: Mapping[str, Node], outputs: Mapping[str, Node]
         graph,
         opset_imports=[helper.make_opsetid("", OPSET)],
         producer_name="briskfit",
-        producer_version=importlib.metadata.version("briskfit"),
+        producer_version=__version__,
     )
     return model.SerializeToString()
