@@ -153,3 +153,13 @@ def test_wide_offsets_stay_in_float64_and_categories_are_bounded():
     many = {"noise": np.arange(3000.0) % 7, "y": np.arange(3000) % 2}
     made = prepare(many | {"town": [f"t{n % 1000}" for n in range(3000)]}).preprocessing
     assert len(made.inputs) == 1 + MOST_CATEGORIES
+
+
+@pytest.mark.parametrize(
+    ("form", "noted"), [("{}.5 mm", True), ("-{}kg", True), ("A{}", False), ("{0}x{0}", False)]
+)
+def test_a_note_says_that_a_unit_in_the_cells_makes_them_text(form, noted):
+    sizes = repeated(None, *map(form.format, range(30)))
+    table = Table.from_frame({"noise": NOISE, "y": NOISE * 2, "size": sizes})
+    prepare_table(Cells(table), Choices("y"))
+    assert any("'size'" in note and "unit" in note for note in table.notes) == noted

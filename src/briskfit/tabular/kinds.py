@@ -17,6 +17,7 @@ from briskfit.tabular.features import Category, Date, Feature, Number
 FEW = 20
 
 _IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]|^unnamed: ?0$)|[a-z]I[dD]$")
+_MEASURE = re.compile(r"[-+]?[\d.,]*\d ?([^\d\s.,]\S{0,11})")
 #: Columns of such names count rows too, but they also carry a trend.
 _TIME = re.compile(r"(^|[\W_])(year|month|week|day|hour|minute|time|step|age|t)s?($|[\W_])", re.I)
 
@@ -73,10 +74,21 @@ def _as_category(cells: Cells, column: Column, rows: Values, forced: bool) -> Ca
     if len(feature.keys) == 1:
         return "constant" if feature.keys[0] else "empty"
     distinct = sum(map(bool, keys))
+    if not forced and distinct > FEW / 2 and (unit := _shared_unit(keys)):
+        cells.table.notes.append(
+            f"Column {column.name!r}: its cells end in {unit!r}, so they count as text. "
+            "To use them as numbers, move that unit to the header."
+        )
     # If any value is missing, that is category 0.
     filled = len(codes) if keys[0] else np.count_nonzero(codes)
     mostly_unique = distinct > max(FEW, filled / 2) or distinct == len(codes) > FEW / 2
     return "identifier or free text" if mostly_unique and not forced else feature
+
+
+def _shared_unit(keys: Sequence[str]) -> str | None:
+    """The unit, if every category is a number and then that, as in "12.5 mm"."""
+    units = {match and match[1] for match in map(_MEASURE.fullmatch, filter(None, keys))}
+    return units.pop() if len(units) == 1 else None
 
 
 def _as_quantity(
