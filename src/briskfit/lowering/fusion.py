@@ -78,7 +78,8 @@ def _merge(original: Sequence[Step]) -> list[Step]:
                 parents[parent].add(other)
                 children[other].add(parent)
         for other in children.pop(number):
-            parents[other] = parents[other] - {number} | {parent}
+            parents[other].remove(number)
+            parents[other].add(parent)
             children[parent].add(other)
         gained = ancestors.pop(number) & ~(1 << parent)
         pending = [parent]

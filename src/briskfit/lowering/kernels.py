@@ -221,6 +221,13 @@ def loads_in(nodes: Iterable[Node]) -> list[Access]:
     return list(dict.fromkeys(node.attribute for node in nodes if node.op is Op.LOAD))
 
 
+def variables_of(*roots: Node) -> frozenset[Atom]:
+    """The variables and symbols that scalar bodies depend on."""
+    nodes = walk(roots)
+    indices = [each for place in loads_in(nodes) for each in place.indices + place.guards]
+    return integers.leaves(*indices, *[node.attribute for node in nodes if node.op is Op.EXTENT])
+
+
 def kernels_in(steps: Iterable[Step]) -> Iterator[Kernel]:
     for step in steps:
         yield from kernels_in(step.steps) if isinstance(step, Loop) else [step]

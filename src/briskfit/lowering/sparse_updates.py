@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from briskfit.graph import integers, primitives
+from briskfit.graph import primitives
 from briskfit.graph.nodes import Node, Op, walk
 from briskfit.lowering import kernels
 from briskfit.lowering.kernels import Buffer, Kernel, Step
@@ -49,9 +49,7 @@ def _rate_of(update: Kernel, gradient: Buffer) -> Node | None:
         target._replace(buffer=gradient)
     ):
         return None
-    nodes = walk(change.inputs[1:])
-    indices = [index for place in kernels.loads_in(nodes) for index in place.indices]
-    indices += [node.attribute for node in nodes if node.op is Op.EXTENT]
-    varies = not integers.leaves(*indices).isdisjoint(update.variables)
-    reads_tables = any(x.buffer in (gradient, target.buffer) for x in kernels.loads_in(nodes))
-    return None if varies or reads_tables else change.inputs[1]
+    rate = change.inputs[1]
+    varies = not kernels.variables_of(rate).isdisjoint(update.variables)
+    read = {place.buffer for place in kernels.loads_in(walk([rate]))}
+    return None if varies or read & {gradient, target.buffer} else rate

@@ -16,8 +16,8 @@ import numpy as np
 from briskfit.backends.cpu.layouts import Layout, fitted_lanes
 from briskfit.graph import integers
 from briskfit.graph.integers import Atom, Integer
-from briskfit.graph.nodes import Node, Op, walk
-from briskfit.lowering.kernels import PICKED, Access, Buffer, Kernel, loads_in
+from briskfit.graph.nodes import Node, Op
+from briskfit.lowering.kernels import PICKED, Access, Buffer, Kernel, loads_in, variables_of
 from briskfit.lowering.maths import FORMULAS
 
 _ONE = np.ones(1, int)
@@ -313,10 +313,3 @@ def panel_width(variable: Atom, places: Sequence[Access], layouts: Mapping[Buffe
                 if atom.kind == "quotient" and atom.operands[0] == variable.value:
                     widths += [atom.operands[1]] if isinstance(atom.operands[1], int) else []
     return max(widths)
-
-
-def variables_of(*roots: Node) -> frozenset[Atom]:
-    """The variables and symbols that scalar bodies depend on."""
-    nodes = walk(roots)
-    indices = [index for place in loads_in(nodes) for index in place.indices]
-    return integers.leaves(*indices, *[node.attribute for node in nodes if node.op is Op.EXTENT])

@@ -119,6 +119,5 @@ def make_banks(
 
 
 def _temporaries(step: Step) -> list[Buffer]:
-    # In the order of the accesses, since that of a set would change the shaders from run to run.
-    places = [place for kernel in kernels_in([step]) for place in kernel.accesses]
-    return [place.buffer for place in places if place.buffer.role is Role.TEMPORARY]
+    # In the order of their use, since that of a set would change the shaders from run to run.
+    return [x for kernel in kernels_in([step]) for x in kernel.buffers if x.role is Role.TEMPORARY]

@@ -173,13 +173,6 @@ def power_of_two(limit: int) -> int:
     return 1 << max(1, limit).bit_length() - 1
 
 
-def _variables_of(value: Node) -> frozenset[Atom]:
-    nodes = walk([value])
-    extents = [node.attribute for node in nodes if node.op is Op.EXTENT]
-    places = [each for place in kernels.loads_in(nodes) for each in place.indices + place.guards]
-    return integers.leaves(*extents, *places)
-
-
 def _runs_along(value: Node, summed: Sequence[Atom], typical: Typical) -> bool:
     """Whether the terms lie side by side in the largest buffer that a value reads."""
     places = kernels.loads_in(walk([value]))
@@ -196,7 +189,7 @@ def _as_product(nest: Nest, typical: Typical) -> Tiled | None:
         return None
     if reduction.term.op is not Op.MULTIPLY or reduction.term.dtype.kind != "f":
         return None
-    uses = [_variables_of(value) for value in reduction.term.inputs]
+    uses = [kernels.variables_of(value) for value in reduction.term.inputs]
     factors, unplaced = [], list(reduction.guards)
     for value, own, other in zip(reduction.term.inputs, uses, reversed(uses), strict=True):
         variables = tuple(x for x in kernel.variables if x in own and x not in other)

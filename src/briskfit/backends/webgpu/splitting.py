@@ -25,7 +25,7 @@ from briskfit.lowering.reshaping import with_accesses
 
 def own_banks(step: Step) -> list[Buffer]:
     """The buffers that each take a binding, those of a size that may be huge first."""
-    used = dict.fromkeys(x.buffer for kernel in kernels_in([step]) for x in kernel.accesses)
+    used = dict.fromkeys(x for kernel in kernels_in([step]) for x in kernel.buffers)
     found = [buffer for buffer in used if has_own_bank(buffer, buffer.role)]
     return sorted(found, key=lambda buffer: not integers.leaves(*buffer.shape))
 
