@@ -112,6 +112,8 @@ SMOOTH = [
         ops.sigmoid(a), ops.erf(a), ops.erfc(a)
         np.sum(a, where=m), np.mean(a, 1, where=flags), np.max(a, 1, where=m, initial=-0.2)
         np.var(a, 0, ddof=1), a.std(axis=1, keepdims=True), np.average(a, 1, v * v), np.average(a, weights=positive)
+        np.average(a, (1, 0), positive.T), np.median(t, (2, 0)), np.median(t, 1, keepdims=True)
+        np.take_along_axis(a, picks, None), np.amax(a[a > 0]), np.amin(a[a > 0])
         np.linalg.norm(a), np.linalg.norm(a, axis=1), np.linalg.norm(v, 1), np.linalg.norm(v, 3), np.linalg.norm(a, np.inf, 0)
         np.add.reduce(a), np.maximum.reduce(a, 1), np.add.accumulate(a), np.subtract.outer(u, a)
         np.prod(a * [1, 0, 1, 1], 1), np.prod(a * [0, 0, 1, 1], 1), np.cumprod(v * [1, 0, 1, 1])

@@ -95,6 +95,7 @@ def test_the_error_names_the_operation_the_line_and_the_remedy(function, operati
         (lambda x: x.reshape(-1, -1), ValueError),
         (lambda x: x[:0].reshape(0, -1), ValueError),
         (lambda x: x.sum(2), ValueError),
+        (lambda x: np.average(x, 1, x[0, :1]), ValueError),
         (lambda x: x.sum((0, 0)), ValueError),
         (lambda x: x.sum(0.5), TypeError),
         (lambda x: x[:0].max(), ValueError),

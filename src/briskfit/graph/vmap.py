@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from briskfit.graph import primitives, scan
 from briskfit.graph.integers import Integer
 from briskfit.graph.nodes import BOOL, ELEMENTWISE, Node, Op, Shape, replace, walk
-from briskfit.graph.numpy_api.shapes import merge
+from briskfit.graph.numpy_api.joining import merge
 from briskfit.graph.primitives import Labels, Stride
 
 

@@ -4,6 +4,7 @@ from briskfit.graph.numpy_api import (  # noqa: F401
     composites,
     elementwise,
     indexing,
+    joining,
     products,
     reductions,
     shapes,

@@ -11,7 +11,8 @@ import numpy as np
 
 from briskfit.errors import ArgumentError, ShapeError
 from briskfit.graph import primitives
-from briskfit.graph.numpy_api.shapes import axes_of, cut
+from briskfit.graph.numpy_api.joining import cut
+from briskfit.graph.numpy_api.shapes import axes_of
 from briskfit.graph.tracer import (
     FUNCTIONS,
     Array,
@@ -125,12 +126,15 @@ def sort(a: Array, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> A
 
 
 @implements("median")
-def median(a: Array, axis: int | None = None) -> Array:
-    ordered = np.moveaxis(sort(a.astype(float), axis), axis or 0, 0)
-    size = ordered.shape[0]
+def median(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    axes = axes_of(axis, a.ndim)
+    moved = np.moveaxis(a.astype(float), axes, range(len(axes)))
+    size = math.prod(moved.shape[: len(axes)])
+    ordered = sort(moved.reshape(size, *moved.shape[len(axes) :]), 0)
     with tracing():
         middle = (ordered[trace(node_of(size - 1)) // 2] + ordered[trace(node_of(size)) // 2]) / 2
-        return np.where(np.isnan(ordered[-1]), ordered[-1], middle)
+        result = np.where(np.isnan(ordered[-1]), ordered[-1], middle)
+    return np.expand_dims(result, axes) if keepdims else result
 
 
 @implements("ptp")

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from briskfit.graph import primitives
+from briskfit.graph.functions.floats import bits_of
 from briskfit.graph.functions.logarithms import power
 from briskfit.graph.functions.rectifiers import softplus
 from briskfit.graph.nodes import BOOL, Op
@@ -50,10 +51,6 @@ _BITWISE = {
     "left_shift": Op.SHIFT_LEFT,
     "right_shift": Op.SHIFT_RIGHT,
 }
-
-
-# NumPy's own annotations for `where` do not fit tracers.
-_where: Callable[..., Array] = np.where
 
 
 def _exact(on_numbers: Op, on_booleans: Op | None, *values: Any) -> Array:
@@ -129,7 +126,7 @@ def _rounding(formula: Callable[[Array], Array]) -> Callable[[Array], Array]:
 def _rint(x: Array) -> Array:
     below = np.floor(x)
     odd = below != 2 * np.floor(below * 0.5)
-    return np.copysign(_where((x - below > 0.5) | ((x - below == 0.5) & odd), below + 1, below), x)
+    return np.copysign(where((x - below > 0.5) | ((x - below == 0.5) & odd), below + 1, below), x)
 
 
 def _snapped(x: Array) -> Array:
@@ -146,14 +143,14 @@ def _cbrt(x: Array) -> Array:
 
 
 def _signbit(x: Array) -> Array:
-    return trace(primitives.bitcast(x.node, np.dtype(f"i{x.dtype.itemsize}"))) < 0
+    return bits_of(x) < 0
 
 
 def _arctan2(y: Array, x: Array) -> Array:
     # Dividing the smaller by the larger keeps the value and its slopes finite on both axes.
     steep = np.abs(y) > np.abs(x)
-    above, below = _where(steep, x, y), _where(steep, y, x)
-    ratio = above / _where(below == 0, 1, below)
+    above, below = where(steep, x, y), where(steep, y, x)
+    ratio = above / where(below == 0, 1, below)
     angle = np.arctan(np.where(np.isinf(above), np.sign(above) * np.sign(below), ratio))
     half_turn = np.copysign(math.pi, y)
     return np.where(steep, half_turn / 2 - angle, np.where(_signbit(x), half_turn + angle, angle))
@@ -174,7 +171,7 @@ def _arcsinh(x: Array) -> Array:
 
 def _logaddexp(x: Array, y: Array) -> Array:
     # Both selects use one condition, which makes the slope right where x equals y.
-    high, low = _where(x > y, x, y), _where(x > y, y, x)
+    high, low = where(x > y, x, y), where(x > y, y, x)
     return np.where(np.isinf(high) & (low == low), high, high + np.log1p(np.exp(low - high)))
 
 

@@ -274,8 +274,10 @@ def take(a: Any, indices: Any, axis: int | None = None) -> Array:
 
 
 @implements("take_along_axis")
-def take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Array:
+def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Array:
     source = node_of(arr)
+    if axis is None:
+        source, axis = trace(source).ravel().node, 0
     indices = indices if isinstance(indices, Tracer) else np.asarray(indices)
     if indices.dtype.kind not in "iu":
         raise IndexingError(f"Indices must be integers, not {indices.dtype}.")

@@ -90,8 +90,8 @@ class Selection(ArrayTracer):
             _refuse_use()
         if name in ("sum", "mean"):
             return getattr(np, name)(self.whole, where=self._selected())
-        if name in ("max", "min"):
-            start = primitives.identity("max" if name == "max" else "min", self.dtype)
+        if name in ("max", "amax", "min", "amin"):
+            start = primitives.identity("max" if "max" in name else "min", self.dtype)
             return getattr(np, name)(np.where(self._selected(), self.whole, start))
         _refuse_use()
 

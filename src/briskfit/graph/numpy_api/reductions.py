@@ -138,7 +138,13 @@ def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = F
         return mean(a, axis, keepdims=keepdims)
     a, weights = map(trace, promote([a, weights], floating=True))
     if weights.shape != a.shape:
-        weights = np.moveaxis(weights[(..., *[None] * (a.ndim - 1))], 0, axis)
+        axes = axes_of(axis, a.ndim)
+        if weights.shape != tuple(a.shape[each] for each in axes):
+            raise ShapeError(
+                f"Weights of shape {weights.shape} do not fit axis={axis} of shape {a.shape}."
+            )
+        weights = weights[(..., *[None] * (a.ndim - len(axes)))]
+        weights = np.moveaxis(weights, range(len(axes)), axes)
     return sum_(a * weights, axis, keepdims=keepdims) / sum_(weights, axis, keepdims=keepdims)
 
 

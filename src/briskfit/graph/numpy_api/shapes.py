@@ -1,4 +1,4 @@
-"""NumPy's functions that make, rearrange and join arrays, in terms of the primitives."""
+"""NumPy's functions that make arrays and views of them, in terms of the primitives."""
 
 from __future__ import annotations
 
@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from briskfit import limits
 from briskfit.errors import ShapeError
 from briskfit.graph import integers, primitives
 from briskfit.graph.integers import Integer
-from briskfit.graph.nodes import BOOL, Node, Op
+from briskfit.graph.nodes import Node, Op
 from briskfit.graph.refusals import refuse
 from briskfit.graph.tracer import (
     FUNCTIONS,
@@ -24,7 +23,6 @@ from briskfit.graph.tracer import (
     as_extent,
     implements,
     node_of,
-    promote,
     trace,
 )
 
@@ -38,7 +36,7 @@ def axes_of(axis: Any, rank: int) -> tuple[int, ...]:
     return result
 
 
-def _shape_of(shape: Any, least: int = 0) -> list[Integer]:
+def shape_of(shape: Any, least: int = 0) -> list[Integer]:
     sizes = [as_extent(size) for size in (shape if np.iterable(shape) else [shape])]
     if any(isinstance(size, int) and size < least for size in sizes):
         raise ShapeError(f"Sizes and counts cannot be negative, but got {shape}.")
@@ -59,7 +57,7 @@ FUNCTIONS.update(
 def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Array:
     a = trace(node_of(a))
     kind = a.dtype if dtype is None else a.astype(dtype).dtype
-    sizes = a.node.shape if shape is None else _shape_of(shape)
+    sizes = a.node.shape if shape is None else shape_of(shape)
     result = trace(primitives.broadcast(node_of(fill_value, kind), sizes))
     # With no axes it is still an array, which `+=` changes in place, and not a scalar.
     return result if sizes else result[...]
@@ -118,10 +116,10 @@ def _inferred(sizes: Sequence[Integer], old: Sequence[Integer]) -> Integer:
 def reshape(a: Tracer, shape: Any, order: str = "C") -> Array:
     if order != "C":
         refuse("Only C order can be traced.", "Transpose before and after.")
-    sizes, old = _shape_of(shape, least=-1), a.node.shape
+    sizes, old = shape_of(shape, least=-1), a.node.shape
     if -1 in sizes:
         sizes[sizes.index(-1)] = _inferred(sizes, old)
-    sizes = _shape_of(sizes)
+    sizes = shape_of(sizes)
     if a.is_view and not _needs_no_copy(primitives.reshape(a.layout(), sizes)):
         return trace(primitives.reshape(a.node, sizes))
     return a.viewed(
@@ -192,7 +190,7 @@ def atleast_2d(a: Tracer) -> Array:
 
 @implements("broadcast_to")
 def broadcast_to(array: Tracer, shape: Any) -> Array:
-    sizes = _shape_of(shape)
+    sizes = shape_of(shape)
     return array.viewed(lambda whole: primitives.broadcast(whole, sizes))
 
 
@@ -205,7 +203,7 @@ def broadcast_arrays(*arrays: Any) -> tuple[Array, ...]:
 
 @implements("lib.stride_tricks.sliding_window_view")
 def sliding_window_view(x: Tracer, window_shape: Any, axis: Any = None) -> Array:
-    pairs = zip(axes_of(axis, x.ndim), integers.static(_shape_of(window_shape)), strict=True)
+    pairs = zip(axes_of(axis, x.ndim), integers.static(shape_of(window_shape)), strict=True)
     windows = [primitives.Window(*pair) for pair in pairs]
     counts = [x.node.shape[window.axis] - window.size + 1 for window in windows]
     if any(isinstance(count, int) and count < 1 for count in counts):
@@ -220,150 +218,9 @@ def flip(m: Tracer, axis: Any = None) -> Array:
     return m[tuple(slice(None, None, -1 if i in axes else 1) for i in range(m.ndim))]
 
 
-def merge(pieces: Sequence[Node]) -> Node:
-    """Overlay padded arrays, of which at most one is not zero at any place."""
-    op = Op.OR if pieces[0].dtype == BOOL else Op.ADD
-    return functools.reduce(functools.partial(primitives.elementwise, op), pieces)
-
-
-@implements("concatenate")
-def concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Array:
-    nodes = promote(list(arrays))
-    if axis is None:
-        return concatenate([ravel(trace(node)) for node in nodes])
-    (axis,) = axes_of(axis, nodes[0].rank)
-    if len({(node.rank, node.shape[:axis], node.shape[axis + 1 :]) for node in nodes}) > 1:
-        shapes = ", ".join(str(node.shape) for node in nodes)
-        raise ShapeError(f"Shapes {shapes} cannot be joined: they may differ only on axis {axis}.")
-    sizes = [node.shape[axis] for node in nodes]
-    pieces = [
-        primitives.along(Op.PAD, node, axis, integers.total(sizes[:i]), integers.total(sizes))
-        for i, node in enumerate(nodes)
-    ]
-    return trace(merge(pieces))
-
-
-@implements("stack")
-def stack(arrays: Sequence[Any], axis: int = 0) -> Array:
-    return concatenate([expand_dims(trace(node), axis) for node in promote(list(arrays))], axis)
-
-
-@implements("hstack")
-def hstack(tup: Sequence[Any]) -> Array:
-    arrays = [atleast_1d(trace(node)) for node in promote(tup)]
-    return concatenate(arrays, min(1, arrays[0].ndim - 1))
-
-
-@implements("vstack")
-def vstack(tup: Sequence[Any]) -> Array:
-    return concatenate([atleast_2d(trace(node)) for node in promote(tup)])
-
-
-@implements("column_stack")
-def column_stack(tup: Sequence[Any]) -> Array:
-    arrays = map(trace, promote(tup))
-    return concatenate([a if a.ndim > 1 else reshape(a, (-1, 1)) for a in arrays], 1)
-
-
-def cut(a: Tracer, axis: int, start: Any, stop: Any) -> Array:
-    """`a[start:stop]` along an axis."""
-    return a[(slice(None),) * axes_of(axis, a.ndim)[0] + (slice(start, stop),)]
-
-
-@implements("array_split")
-def array_split(ary: Tracer, indices_or_sections: Any, axis: int = 0) -> list[Array]:
-    edges = indices_or_sections
-    if np.ndim(edges) == 0:
-        size, longer = divmod(operator.index(ary.shape[axis]), edges)
-        edges = [size * part + min(part, longer) for part in range(1, edges)]
-    return [cut(ary, axis, *ends) for ends in zip([0, *edges], [*edges, None], strict=True)]
-
-
-@implements("split")
-def split(ary: Tracer, indices_or_sections: Any, axis: int = 0) -> list[Array]:
-    parts = indices_or_sections
-    if np.ndim(parts) == 0 and operator.index(ary.shape[axis]) % parts:
-        raise ShapeError(f"An axis of size {ary.shape[axis]} has no {parts} equal parts.")
-    return array_split(ary, parts, axis)
-
-
-@implements("pad")
-def pad(
-    array: Tracer, pad_width: Any, mode: Any = "constant", constant_values: Any = None
-) -> Array:
-    widths = [_shape_of(pair) for pair in np.broadcast_to(pad_width, (array.ndim, 2))]
-    if mode in ("edge", "reflect", "symmetric", "wrap") and constant_values is None:
-        result: Array = array.copy()
-        for axis, width in enumerate(map(integers.static, widths)):
-            if any(width):
-                places = np.arange(operator.index(array.shape[axis]))
-                result = np.take(result, np.pad(places, width, mode), axis)
-        return result
-    if mode != "constant" or np.ndim(constant_values):
-        refuse(
-            "np.pad can be traced only with one constant, or in a mode that repeats elements.",
-            "Use np.concatenate on slices.",
-        )
-    strides = [primitives.Stride(before, 1) for before, _ in widths]
-    shape = [size + sum(width) for size, width in zip(array.node.shape, widths, strict=True)]
-    padded = trace(primitives.strided(Op.PAD, array.node, strides, shape))
-    if constant_values is None:
-        return padded
-    inside = primitives.strided(Op.PAD, _filled(1, array, bool).node, strides, shape)
-    return np.where(trace(inside), padded, trace(node_of(constant_values, array.dtype)))
-
-
-@implements("repeat")
-def repeat(a: Tracer, repeats: Any, axis: int | None = None) -> Array:
-    a, axis = (ravel(a), 0) if axis is None else (a, axes_of(axis, a.ndim)[0])
-    before, size, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
-    if np.ndim(repeats):
-        return a.take(np.repeat(np.arange(operator.index(size)), np.asarray(repeats)), axis)
-    copies = broadcast_to(expand_dims(a, axis + 1), (*before, size, repeats, *after))
-    return reshape(copies.copy(), (*before, size * as_extent(repeats), *after))
-
-
-@implements("tile")
-def tile(A: Tracer, reps: Any) -> Array:
-    counts = _shape_of(reps)
-    rank = max(A.ndim, len(counts))
-    counts = [1] * (rank - len(counts)) + counts
-    pairs = list(zip(counts, (1,) * (rank - A.ndim) + A.node.shape, strict=True))
-    spread = reshape(A, [each for _, size in pairs for each in (1, size)])
-    copies = broadcast_to(spread, [each for pair in pairs for each in pair])
-    return reshape(copies.copy(), [count * size for count, size in pairs])
-
-
-@implements("roll")
-def roll(a: Tracer, shift: Any, axis: Any = None) -> Array:
-    if axis is None:
-        return reshape(roll(ravel(a), shift, 0), a.shape)
-    result: Array = a.copy()
-    for distance, given in np.broadcast(shift, axis):
-        (each,) = axes_of(given, a.ndim)
-        size = a.node.shape[each]
-        # The two parts are one array, moved either way; what falls outside is dropped.
-        start = operator.index(distance) % integers.maximum(size, 1)
-        parts = [
-            primitives.along(Op.PAD, result.node, each, at, size) for at in (start, start - size)
-        ]
-        result = trace(merge(parts))
-    return result
-
-
-@implements("diff")
-def diff(a: Tracer, n: int = 1, axis: int = -1) -> Array:
-    subtract = np.not_equal if a.dtype == BOOL else np.subtract
-    limits.check_count("the order of np.diff", n, limits.DIFFERENCES, "Use a lower one.")
-    for _ in range(n):
-        a = subtract(cut(a, axis, 1, None), cut(a, axis, 0, -1))
-    return a
-
-
 FUNCTIONS.update(
     matrix_transpose=lambda x: swapaxes(x, -1, -2),
     flipud=lambda m: flip(m, 0),
     fliplr=lambda m: flip(m, 1),
     unstack=lambda x, axis=0: tuple(moveaxis(x, axis, 0)),
-    append=lambda arr, values, axis=None: concatenate([arr, values], axis),
 )

@@ -4,15 +4,11 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
 
 import numpy as np
 
-from briskfit.graph.numpy_api.elementwise import composite, stop_gradient
+from briskfit.graph.numpy_api.elementwise import composite, stop_gradient, where
 from briskfit.graph.tracer import UFUNCS, Array
-
-# NumPy's own annotations for `where` do not fit tracers.
-_where: Callable[..., Array] = np.where
 
 #: Stirling's series, B₂ₙ / (2n(2n - 1)), and the argument from which it is exact to rounding.
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
@@ -20,17 +16,17 @@ _LARGE = 9
 
 
 def _gammaln(x: Array) -> Array:
-    positive = _where(x > 0, x, 1 - x)
+    positive = where(x > 0, x, 1 - x)
     # Γ(x) = Γ(x + n) / (x (x + 1) ... (x + n - 1)) takes a small argument to a large one.
     small = positive < _LARGE
-    large = _where(small, positive + _LARGE, positive)
-    product = _where(small, math.prod(positive + k for k in range(_LARGE)), 1)
+    large = where(small, positive + _LARGE, positive)
+    product = where(small, math.prod(positive + k for k in range(_LARGE)), 1)
     inverse = 1 / large
     series = functools.reduce(lambda total, c: total * inverse * inverse + c, _STIRLING[::-1])
     value = (large - 0.5) * (np.log(large) - 1) + (math.log(2 * math.pi) - 1) / 2 + series * inverse
     value = value - np.log(product)
     reflected = np.log(math.pi / np.abs(np.sin(math.pi * (x - np.rint(x))))) - value
-    return _where(np.isinf(x), x, _where(x > 0, value, reflected))
+    return where(np.isinf(x), x, where(x > 0, value, reflected))
 
 
 @functools.cache
@@ -64,18 +60,18 @@ def _upper_voigt(x: Array, spread: Array, gamma: Array) -> Array:
 
 
 def _voigt_profile(x: Array, sigma: Array, gamma: Array) -> Array:
-    sign = _where(sigma < 0, -1, np.ones_like(sigma))
+    sign = where(sigma < 0, -1, np.ones_like(sigma))
     spread, gamma = sigma * sign * math.sqrt(2), gamma * sign
-    value = _upper_voigt(x, spread, _where(gamma < 0, -gamma, gamma))
+    value = _upper_voigt(x, spread, where(gamma < 0, -gamma, gamma))
     u, v = x / spread, gamma / spread
     gaussian = np.exp(v * v - u * u) * np.cos(2 * u * v) / (spread * math.sqrt(math.pi))
-    gaussian = _where(spread == 0, _where((x == 0) & (gamma == 0), math.inf, 0), gaussian)
+    gaussian = where(spread == 0, where((x == 0) & (gamma == 0), math.inf, 0), gaussian)
     # The series has an absolute error, which would swamp the far tails of a pure Gaussian.
-    pure = _where(
+    pure = where(
         np.isnan(value), gaussian, stop_gradient(gaussian) + (value - stop_gradient(value))
     )
     # A search may pass through negative widths, so SciPy's continuation there is followed.
-    return sign * _where(gamma == 0, pure, _where(gamma < 0, 2 * gaussian - value, value))
+    return sign * where(gamma == 0, pure, where(gamma < 0, 2 * gaussian - value, value))
 
 
 UFUNCS.update(gammaln=composite(_gammaln, True), voigt_profile=composite(_voigt_profile, True))

@@ -8,7 +8,7 @@ import numpy as np
 
 from briskfit import ops
 from briskfit.errors import ArgumentError, ShapeError
-from briskfit.graph.numpy_api.shapes import cut
+from briskfit.graph.numpy_api.joining import cut
 from briskfit.graph.tracer import Array
 from briskfit.graph.windows import per_axis
 from briskfit.nn.arguments import one_of
