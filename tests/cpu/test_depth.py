@@ -9,6 +9,7 @@ from briskfit.backends import get_backend
 from briskfit.backends.cpu import compiler
 from briskfit.backends.cpu.emit_kernel import KernelPrinter
 from briskfit.backends.cpu.target import host
+from briskfit.backends.cpu.tiling import Tiler
 from briskfit.lowering import lower
 from briskfit.lowering.kernels import conflicts, dependences
 from cpu.steps import Step, dense, draw, recurrent, squared_error
@@ -42,9 +43,10 @@ def test_repeated_layers_are_printed_once(monkeypatch):
     [normalised(3), Step(recurrent, (5, 7), 32), Step(*draw(4), 50), Step(*draw(9), 300)],
     ids=["normalised", "recurrent", "drawn", "drawn again"],
 )
-def test_sharing_a_function_gives_the_code_that_printing_each_would(step, monkeypatch):
+def test_remembering_equal_kernels_changes_no_code(step, monkeypatch):
     shared = source(step)
     monkeypatch.setattr(KernelPrinter, "_key", lambda *_: object())
+    monkeypatch.setattr(Tiler, "_tiled", Tiler._best_tile)
     assert source(step) == shared
 
 

@@ -7,7 +7,7 @@ so neither do the results.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from briskfit.backends.cpu.layouts import Layout
@@ -63,6 +63,7 @@ class _Planner:
     def __init__(self, layouts: Placement) -> None:
         self.layouts, self.rows = layouts, layouts.rows
         self.schedules: dict[Kernel, Schedule] = {}
+        self.tiles: dict[Hashable, dict[Hashable, Schedule]] = {}
         self.blocks = [_Block(None, [], {})]
         #: The buffers that take a part of a reduction over the rows from each chunk.
         self.partial: set[Buffer] = set()
@@ -254,7 +255,6 @@ class _Planner:
         if block := self._block(kernel):
             blocks, sizes[block[0]] = -(-sizes[block[0]] // block[1]), block[1]
             share /= blocks
-        best = Tiler(
-            kernel, self.layouts, rows.lanes, registers, sizes, over_rows, barred, copy_cost
-        ).best()
+        machine = (self.layouts, rows.lanes, registers)
+        best = Tiler(kernel, *machine, sizes, over_rows, barred, copy_cost, self.tiles).best()
         return replace(best, cycles=best.cycles * blocks, block=block)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -83,6 +83,8 @@ class Tiler:
     barred: Atom | None
     #: The cycles that a copy along an axis would add to that call, or `None` if there can be none.
     copy_cost: Callable[[Access, int], float | None]
+    #: The tiles chosen so far for a plan, whose repeated layers ask the same questions again.
+    memory: dict[Hashable, dict[Hashable, Schedule]]
 
     def best(self) -> Schedule:
         kernel = self.kernel
@@ -150,7 +152,21 @@ class Tiler:
     def _units(self, variable: Atom, vector: Atom | None, lanes: int) -> int:
         return max(1, -(-self.sizes[variable] // (lanes if variable == vector else 1)))
 
+    @functools.cached_property
+    def _known(self) -> dict[Hashable, Schedule]:
+        layouts = [self.layouts[buffer] for buffer in self.kernel.buffers]
+        situation = (self.kernel.form, self.streams, *self.sizes.values(), *layouts)
+        return self.memory.setdefault(situation, {})
+
     def _tiled(
+        self, vector: Atom | None, lanes: int, strides: Mapping[Access, int | None]
+    ) -> Schedule:
+        key = (vector, lanes, *strides.values())
+        if key not in self._known:
+            self._known[key] = self._best_tile(vector, lanes, strides)
+        return self._known[key]
+
+    def _best_tile(
         self, vector: Atom | None, lanes: int, strides: Mapping[Access, int | None]
     ) -> Schedule:
         kernel, reduction = self.kernel, self.kernel.reduction
