@@ -29,9 +29,12 @@ def mse_gradient(params):
     return 2 * np.vander(X, 2).T @ (line(params, X) - Y) / len(X)
 
 
-def test_the_line_search_follows_its_description():
-    trainer = bf.Trainer(line, params=2)
-    params, size = np.random.default_rng(0).uniform(-0.5, 0.5, 2), 1.0
+@pytest.mark.parametrize("start", [2, BEST + 1e-3], ids=["few trials", "many trials"])
+@pytest.mark.parametrize("options", [{}, {"bounds": (-9, 9)}, {"project": np.add}])
+def test_the_line_search_follows_its_description(start, options):
+    trainer = bf.Trainer(line, start, **options)
+    params = start if np.ndim(start) else np.random.default_rng(0).uniform(-0.5, 0.5, 2)
+    size = 1.0
     assert_allclose(trainer.params, params)
     for _ in range(12):
         direction = -mse_gradient(params) / np.linalg.norm(mse_gradient(params))
@@ -206,6 +209,16 @@ def test_trainers_that_share_a_trace_keep_their_own_losses_and_extras():
         trainer = bf.Trainer(scaled, [1.0, 1.0], bf.losses.Huber(delta), extra=extra)
         errors = np.clip(gain * (X + 1) + offset - Y, -delta, delta)
         assert_allclose(trainer.gradient(X, Y), gain * np.vander(X, 2).T @ errors / len(X))
+
+
+def test_a_change_to_the_loss_or_to_what_it_reads_is_seen():
+    gain = 1.0
+    huber = bf.Trainer(line, [1.0, 1.0], bf.losses.Huber(1e3))
+    own = bf.Trainer(line, [1.0, 1.0], lambda y, p: gain * np.mean((y - p) ** 2))
+    for gain, delta in [(1.0, 1e3), (3.0, 0.1)]:
+        huber.loss.delta, errors = delta, np.clip(X + 1 - Y, -delta, delta)
+        assert_allclose(huber.gradient(X, Y), np.vander(X, 2).T @ errors / len(X))
+        assert_allclose(own.gradient(X, Y), gain * mse_gradient([1.0, 1.0]))
 
 
 def test_divergence_leaves_finite_parameters():

@@ -17,6 +17,8 @@ Nodes = tuple[Node, ...]
 
 #: A step of up to so many operations takes less time than the Python around it.
 _BRIEF_OPERATIONS = 400_000
+#: Fewer rows than this take no less time.
+_FEW_ROWS = 64
 
 
 class Options(NamedTuple):
@@ -66,9 +68,13 @@ class CompiledCost:
         return _differentiate(self._graphs).mode
 
     def is_brief(self, rows: int) -> bool:
-        """Whether a step on so many rows is best run many to a call, on one thread."""
-        operations = _differentiate(self._graphs).work * max(1 / 16, rows / gradients.TYPICAL_ROWS)
-        return self._graphs.options.device == "cpu" and operations < _BRIEF_OPERATIONS
+        """Whether a step on so many rows is best run with others in one call, on one thread."""
+        return max(rows, _FEW_ROWS) < self._brief_rows
+
+    @functools.cached_property
+    def _brief_rows(self) -> float:
+        each = max(1, _differentiate(self._graphs).work) / gradients.TYPICAL_ROWS
+        return _BRIEF_OPERATIONS / each if self._graphs.options.device == "cpu" else 0
 
     def run(
         self, build: Build, rows: int, params: Values, x: Values, y: Values, *rest: Values
@@ -102,7 +108,7 @@ def _value_and_gradient(graphs: Graphs) -> tuple[Nodes, Nodes]:
 
 
 def _typical_rows(rows: int) -> int:
-    return 64 if rows < 512 else 4096 if rows < 32768 else 1 << 17
+    return _FEW_ROWS if rows < 512 else 4096 if rows < 32768 else 1 << 17
 
 
 @functools.lru_cache(maxsize=64)

@@ -26,6 +26,8 @@ MODES = ("auto", "dense", "hybrid", "reverse")
 #: By default, up to this many derivatives are each given code of their own.
 CRITICALITY = 32
 TYPICAL_ROWS = 1024
+#: `exp` and its like are series of about this length.
+_FUNCTION_OPERATIONS = 16
 
 
 class Derivative(NamedTuple):
@@ -137,6 +139,8 @@ def _work(roots: Sequence[Node]) -> int:
         elif node.op is Op.CONTRACT:
             # Each label occurs in two of the three shapes, or in all.
             total += math.isqrt(math.prod(map(_typical, sizes)))
+        elif node.op is Op.FUNCTION:
+            total += _FUNCTION_OPERATIONS * _typical(sizes[0])
         elif node.inputs and node.op not in VIEWS:
             total += _typical(sizes[node.op in (Op.REDUCE, Op.SCATTER_ADD)])
     return total

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -122,19 +123,17 @@ class Recorder:
 
     def loss(self, loss: Loss, prediction: Node, y: Values) -> Part:
         """The cost of a batch."""
-        mark = _code_fingerprint(loss)
-        key = mark and (mark, loss, loss._revision, prediction, y.shape[1:])
-        if key is None or self._loss is None or self._loss[0] != key:
-            options = [x for name, x in vars(loss).items() if name[0] != "_" and name != "function"]
-            settings = fingerprint((*options,))
-            shared: Any = (mark, type(loss), settings, prediction, y.shape[1:])
-            shared = None if mark is None or settings is None else shared
-            part = _losses.get(shared)
-            part = part or _losses.keep(shared, trace_loss(loss, prediction, y.shape[1:]))
-            if part.node.shape:
-                raise ShapeError("A trainer's loss must be one number. Leave out reduction=None.")
-            self._loss = key, part
-        return self._loss[1]
+        key = loss, loss._revision, prediction, y.shape[1:]
+        if self._loss is not None and self._loss[0] == key:
+            return self._loss[1]
+        known = _loss_fingerprint(loss)
+        shared = known and (known, prediction, y.shape[1:])
+        part = _losses.get(shared) or _losses.keep(shared, trace_loss(loss, prediction, key[-1]))
+        if part.node.shape:
+            raise ShapeError("A trainer's loss must be one number. Leave out reduction=None.")
+        # A user's function can change with no new revision of the loss that holds it.
+        self._loss = (key, part) if _is_ours(loss) else None
+        return part
 
 
 def batch_cost(loss: Loss, y: Array, prediction: Array) -> Array:
@@ -151,7 +150,7 @@ def trace_loss(loss: Loss, prediction: Node, y_shape: tuple[int, ...]) -> Part:
     def run() -> Array:
         return trace(node_of(batch_cost(loss, trace(y), trace(prediction)), prediction.dtype))
 
-    if is_builtin(type(loss)) and is_builtin(getattr(loss, "function", type(loss))):
+    if _is_ours(loss):
         with tracing(prediction.dtype):
             return Part(run().node, (y,), [])
     with scope("Trainer"):
@@ -159,12 +158,17 @@ def trace_loss(loss: Loss, prediction: Node, y_shape: tuple[int, ...]) -> Part:
     return Part(recording.nodes, (y, *recording.captures), recording.values)
 
 
-def _code_fingerprint(loss: Loss) -> Hashable | None:
+def _is_ours(loss: Loss) -> bool:
+    return is_builtin(type(loss)) and is_builtin(getattr(loss, "function", type(loss)))
+
+
+def _loss_fingerprint(loss: Loss) -> Hashable | None:
     """A user's subclass may read anything, so it has none."""
-    if not is_builtin(type(loss)):
-        return None
-    function: Any = getattr(loss, "function", type(loss))
-    return function if is_builtin(function) else fingerprint(function)
+    public = [value for name, value in vars(loss).items() if name[0] != "_"]
+    # Our own functions are known by their identity.
+    ours = [value for value in public if type(value) is FunctionType and is_builtin(value)]
+    others = fingerprint(tuple(value for value in public if all(value is not x for x in ours)))
+    return (type(loss), others, *ours) if is_builtin(type(loss)) and others is not None else None
 
 
 def _is_input(value: Any) -> bool:

@@ -16,9 +16,11 @@ from briskfit.fitting.calls import Values
 from briskfit.fitting.training import files, gradients
 from briskfit.fitting.training.compiled import Options
 from briskfit.fitting.training.constraints import Constraints
+from briskfit.fitting.training.descent import Descent
+from briskfit.fitting.training.line_search import LineSearch
+from briskfit.fitting.training.moves import Move
 from briskfit.fitting.training.problem import Batch, Binder
 from briskfit.fitting.training.recording import Model
-from briskfit.fitting.training.stepping import Descent, LineSearch, Move
 from briskfit.nn import losses, optimizers
 from briskfit.nn.arguments import float_width, one_of, real, whole
 from briskfit.nn.callbacks.history import History

@@ -1,107 +1,21 @@
-"""How a trainer moves: by a line search or by an optimizer."""
+"""Steps by one of the networks' optimizers."""
 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from briskfit.fitting.calls import Values
 from briskfit.fitting.training.compiled import CompiledCost
 from briskfit.fitting.training.constraints import Constraints
+from briskfit.fitting.training.moves import Move, norm
 from briskfit.fitting.training.problem import Batch
 from briskfit.fitting.training.updates import Updater, compile_alone
 from briskfit.nn.optimizers import Optimizer
 
-_SHRINK, _SHORTEST, _LONGEST = 0.7, 1e-10, 1e30
-#: By the width of a float, how far two ways of summing a cost can differ.
-_ROUNDING = {4: 5e-7, 8: 1e-14}
 #: One native call makes this many steps at most, and stacks about this many parameters or picks.
 _MOST_STEPS, _MOST_NUMBERS = 512, 1 << 18
-
-
-class Move(NamedTuple):
-    """A step, and the parameters that it led to. If none was taken, they are the same array."""
-
-    params: Values
-    step_size: float
-    gradient_norm: float
-    #: The cost before and after. The second is NaN where nobody asked for it.
-    before: float
-    cost: float
-
-    @property
-    def logs(self) -> dict[str, float]:
-        loss = self.before if math.isnan(self.cost) else self.cost
-        return {"loss": loss, "step_size": self.step_size, "gradient_norm": self.gradient_norm}
-
-
-class LineSearch:
-    """Moves along the unit gradient, by the first of ever shorter steps that lowers the cost."""
-
-    def __init__(self, constraints: Constraints) -> None:
-        self._constraints = constraints
-        #: The length of the next first trial, and the cost that the last search ended on.
-        self._first, self._cost = 1.0, math.nan
-
-    def reset(self) -> None:
-        """After a jump, the last step says nothing about the next."""
-        self._first = 1.0
-
-    def step(self, params: Values, batch: Batch, judge: Batch, known: float | None = None) -> Move:
-        """Go down the gradient of `batch`, as far as lowers the `known` cost of `judge`."""
-        before, gradient = batch.value_and_gradient(params)
-        if judge is not batch:
-            before = judge.value(params) if known is None else known
-        if not math.isfinite(before):
-            raise judge.diverged("The cost", "Start from parameters at which the model is finite.")
-        # Two programs may round one cost differently, which must not pass for progress.
-        unchanged = abs(before - self._cost) <= _ROUNDING[params.itemsize] * abs(before)
-        before = self._cost if unchanged else before
-        direction = _unit(self._constraints.unblocked(params, gradient))
-        found = self._search(params, direction, judge, before, self._first)
-        if found is None and not unchanged and self._first < 1:
-            # The last step suited other data, and may be too short to change this cost at all.
-            found = self._search(params, direction, judge, before, 1.0)
-        moved, self._cost = found or (params, before)
-        return Move(moved, _norm(moved - params), _norm(gradient), before, self._cost)
-
-    def steps(self, params: Values, data: Batch, most: int) -> list[Move]:
-        """One step on all the data."""
-        return [self.step(params, data, data)]
-
-    def sweep(self, params: Values, data: Batch, order: Values, size: int) -> tuple[Move, int]:
-        """Step on the first batch of the samples in `order`. Gives the move and their count."""
-        batch = data.rows(order[:size])
-        return self.step(params, batch, batch), len(batch.x)
-
-    def _search(
-        self, params: Values, direction: Values | None, judge: Batch, before: float, size: float
-    ) -> tuple[Values, float] | None:
-        while direction is not None and size >= _SHORTEST:
-            trial = self._constraints.move(params, direction * -size)
-            cost = judge.value(trial)
-            if -math.inf < cost < before:
-                self._first = min(2 * size, _LONGEST)
-                return trial, cost
-            size *= _SHRINK
-        return None
-
-
-def _norm(vector: Values) -> float:
-    return math.sqrt(np.vdot(vector, vector))
-
-
-def _unit(gradient: Values) -> Values | None:
-    """The direction, if there is one."""
-    square = float(np.vdot(gradient, gradient))
-    if not 1e-30 < square < 1e30:
-        # Infinite slopes, as of a square root at 0, are all that counts; NaN shows no way.
-        gradient = np.nan_to_num(gradient)
-        largest = np.max(np.abs(gradient))
-        return _unit(gradient / largest) if largest else None
-    return gradient / math.sqrt(square)
 
 
 class Descent:
@@ -131,7 +45,7 @@ class Descent:
             if np.isfinite(moved).all():
                 moved = self._constraints.confine(params, moved)
                 cost = 0.0 if judge is None else judge.value(moved)
-            move = Move(moved, _norm(moved - params), _norm(gradient), before, cost)
+            move = Move(moved, norm(moved - params), norm(gradient), before, cost)
         if not (math.isfinite(move.before) and math.isfinite(move.cost)):
             remedy = "Lower the learning rate, or set bounds."
             raise batch.diverged("The cost or its update", remedy)
