@@ -104,24 +104,45 @@ def test_a_bad_curve_has_its_own_status_and_leaves_the_others_bits_alone():
     assert_array_equal(limited[-2:], [[Status.TOO_MANY_EVALUATIONS] * 2, [2, 2]])
 
 
+def test_a_wild_start_does_not_converge_short_of_the_minimum():
+    def decay(x, height, time, floor):
+        return height * np.exp(-x / time) + floor
+
+    # Some of these start from a growth by e³⁰. That leaves a tiny radius, or a huge scale for a
+    # slope that has since vanished, and either can make a step look as if it had nothing to gain.
+    x, starts = np.linspace(0, 5, 64), np.add([3, 1, 0], noise((8000, 3), 1, seed=1))
+    fits = bf.fit_many(decay, x, decay(x, 3, 1, 0) + noise((8000, 64)), starts, dtype="float32")
+    # The only minimum has a cost near 0.08, and a constant has one near 20.
+    assert np.all(fits.cost[fits.converged] < 1)
+    assert fits.converged[starts[:, 1] > 0.3].mean() > 0.99
+
+
+@pytest.mark.parametrize("count", [1, 6, 7])
+def test_few_and_many_parameters_give_the_exact_linear_fit(count):
+    design, curves = noise((count, 30), 1), noise((3, 30), 1, seed=1)
+    fits = bf.fit_many(lambda x, *p: np.stack(p) @ x, tuple(design), curves, np.ones(count))
+    assert_agrees(fits, 2, linear_fit(design.T, curves[2]), 1e-7)
+
+
 def test_results_do_not_depend_on_blocks_order_threads_or_strides(monkeypatch):
     curves = peaks(20, 15)
     starts = START + noise((20, 15, 4), 0.5)
     fits = bf.fit_many(peak, X, curves, starts)
     assert fits.iterations.max() > 2 * np.median(fits.iterations)
     monkeypatch.setattr(pool, "_MOST_CURVES", 37)
+    monkeypatch.setattr(pool, "_PILOT", 5)
     turned = bf.fit_many(peak, X, curves.swapaxes(0, 1), starts.swapaxes(0, 1), threads=1)
     assert_same_bits(fits, [each.swapaxes(0, 1) for each in turned])
 
 
 def test_slow_curves_do_not_hold_up_the_others(monkeypatch):
-    work, run = [], pool._Pool._run
+    work, run = [], pool.Pool._run
 
     def counted(self, rows, places, state, steps):
         work.append(len(places) * steps)
         return run(self, rows, places, state, steps)
 
-    monkeypatch.setattr(pool._Pool, "_run", counted)
+    monkeypatch.setattr(pool.Pool, "_run", counted)
     curves = peaks(2000)
     curves[::8] = noise((250, len(X)))
     fits = bf.fit_many(peak, X, curves, START)

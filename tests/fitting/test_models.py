@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import briskfit as bf
-from briskfit.fitting import single, traced
+from briskfit.fitting import drivers, single, traced
 from briskfit.fitting.fingerprints import fingerprint
 from fitting.samples import START, line, noise, peak
 
@@ -109,7 +109,7 @@ def test_each_function_fits_by_the_best_way_it_allows(name, optimize, on_numpy):
 @pytest.mark.parametrize("name", UNTRACED)
 def test_untraced_functions_with_native_algebra(name, optimize, monkeypatch):
     monkeypatch.setattr(single, "_REPEATED_SECONDS", -1)
-    monkeypatch.delattr(single, "_on_numpy")
+    monkeypatch.delattr(drivers, "on_numpy")
     model, way = UNTRACED[name]
     assert check_against_scipy(model, optimize)["derivatives"] == way
 

@@ -12,7 +12,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from briskfit import ops
+from briskfit.fitting import elimination
+from briskfit.fitting.elimination import Solved
 from briskfit.graph.tracer import Array
 
 #: A block of this many columns by as many fits in the registers. Each block takes time to compile.
@@ -55,25 +56,16 @@ class NormalEquations(NamedTuple):
         """By how much the model expects a step to lower the cost."""
         return -np.sum(step * (self.gradient + self.products[:-1] @ step / 2))
 
-    def solve(self, units: Array, diagonal: Array) -> tuple[Array, Array]:
-        """With K = J·diag(units) and A = KᵀK + diag(diagonal): A⁻¹Kᵀr, and A⁻¹."""
-        axes = np.eye(units.shape[0], dtype=units.dtype)
-        matrix = self.products[:-1] * units * units[:, None] + axes * diagonal
-        start = (matrix, self.gradient * units)
-        (matrix, solution), _ = ops.scan(_sweep, start, (axes, 1 - axes, diagonal))
-        return solution, -matrix
+    def solve(self, units: Array, diagonal: Array) -> Solved:
+        """With K = J·diag(units) and A = KᵀK + diag(diagonal): A⁻¹Kᵀr."""
+        return elimination.solve(self._scaled(units), diagonal, self.gradient * units)
 
+    def invert(self, units: Array, diagonal: Array) -> Array:
+        """That A⁻¹."""
+        return elimination.invert(self._scaled(units), diagonal)
 
-def _sweep(carry: tuple[Array, Array], item: tuple[Array, ...]) -> tuple[Array, None]:
-    """Gauss-Jordan elimination on one axis. All of them turn (A, b) into (-A⁻¹, A⁻¹b)."""
-    (matrix, vector), (axis, others, least) = carry, item
-    row = axis @ matrix
-    # In exact arithmetic no pivot is smaller than what was added to its diagonal element.
-    inverse = 1 / np.maximum(axis @ row, least)
-    row = row * others - axis
-    factors = row * inverse
-    matrix = matrix * others * others[:, None] - row * factors[:, None]
-    return (matrix, vector * others - factors * (axis @ vector)), None
+    def _scaled(self, units: Array) -> Array:
+        return self.products[:-1] * units * units[:, None]
 
 
 class Triangle(NamedTuple):
@@ -103,7 +95,16 @@ class Triangle(NamedTuple):
         change = self.factor[:, :-1].dot(step)
         return -(change.dot(self.factor[:, -1]) + change.dot(change) / 2)
 
-    def solve(self, units: Array, diagonal: Array) -> tuple[Array, Array]:
+    def solve(self, units: Array, diagonal: Array) -> Solved:
+        root, right = self._inverse_factor(units, diagonal)
+        return Solved(root.dot(right), lambda vector: np.square(vector.dot(root)).sum())
+
+    def invert(self, units: Array, diagonal: Array) -> Array:
+        root, _ = self._inverse_factor(units, diagonal)
+        return root.dot(root.T)
+
+    def _inverse_factor(self, units: Array, diagonal: Array) -> tuple[Array, Array]:
+        """R⁻¹ and Qᵀr, for the scaled system with a row more for each element of the diagonal."""
         count = len(units)
         system = np.zeros((count + 1, 2 * count))
         system[:, :count] = self.factor.T
@@ -114,7 +115,7 @@ class Triangle(NamedTuple):
             root = np.linalg.inv(factor[:, :-1])
         except np.linalg.LinAlgError:
             root = np.full((count, count), np.nan)
-        return root.dot(factor[:, -1]), root.dot(root.T)
+        return root, factor[:, -1]
 
 
 def _upper_factor(system: Array) -> Array:

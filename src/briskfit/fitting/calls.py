@@ -25,9 +25,11 @@ class Call(NamedTuple):
         x, *args = data or map(private_copy, self.data)
         return self.function(x, *params, *args)
 
-    @np.errstate(all="ignore")
     def predict(self, params: Values) -> Values:
-        """The flat result of a call on ordinary numbers. It is a copy, which nothing shares."""
+        """The flat result of a call on ordinary numbers. It is a copy, which nothing shares.
+
+        Callers silence NumPy's warnings, since doing so takes a good part of a small call's time.
+        """
         result = np.asarray(self(params))
         if result.dtype.kind not in "biuf":
             raise ArgumentTypeError(
@@ -51,6 +53,8 @@ def private_copy(value: Any) -> Any:
 
 def agree(found: Values, expected: Values) -> bool:
     """Whether another way of running a function gave what the plain call did."""
+    if (found == expected).all():
+        return True
     tolerance = float(np.finfo(expected.dtype).eps) ** 0.4
     size = np.max(np.abs(expected), initial=0, where=np.isfinite(expected))
     return bool(np.allclose(found, expected, tolerance, tolerance * size, equal_nan=True))

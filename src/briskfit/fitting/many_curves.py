@@ -13,7 +13,7 @@ import numpy as np
 from briskfit.backends import get_backend
 from briskfit.errors import ArgumentTypeError, ShapeError
 from briskfit.extras import is_lazy
-from briskfit.fitting import arguments, pool
+from briskfit.fitting import arguments
 from briskfit.fitting.curves import (
     Curves,
     Operand,
@@ -22,6 +22,7 @@ from briskfit.fitting.curves import (
     by_leading_shape,
     read_x,
 )
+from briskfit.fitting.jobs import Job
 from briskfit.fitting.programs import COST, EVALUATIONS, PARAMS, STATUS
 from briskfit.fitting.solver import Settings
 from briskfit.fitting.status import Status
@@ -107,7 +108,7 @@ def fit_many(
     count, tolerance = operands["p0"].array.shape[-1], 1e-8 if width == np.float64 else 1e-5
     defaults = Settings(tolerance, tolerance, tolerance, 200.0 * (count + 1), 1.0, 0.0)
     settings = arguments.read_settings(defaults, options, loss, absolute_sigma)
-    job = pool.Job(function, settings, device, threads)
+    job = Job(function, settings, device, threads)
     given = Curves(operands, width, loss, nan_policy)
     table = _lazily(job, given, count) if is_lazy(y) else job.run(_loaded(given))
     status = table[..., STATUS].astype(np.int8)
@@ -190,7 +191,7 @@ def _loaded(curves: Curves) -> Curves:
     return curves
 
 
-def _lazily(job: pool.Job, curves: Curves, count: int) -> Any:
+def _lazily(job: Job, curves: Curves, count: int) -> Any:
     lazy = importlib.import_module("dask.array")
     leading = [f"leading.{axis}" for axis in range(len(curves.leading))]
     chunks = curves.operands["y"].array.chunks[:-1]

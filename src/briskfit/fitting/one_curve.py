@@ -12,8 +12,9 @@ from briskfit.errors import ArgumentError, ArgumentTypeError, DataError, ShapeEr
 from briskfit.fitting import arguments
 from briskfit.fitting.arguments import UNBOUNDED, mask_of, real_array, require_finite
 from briskfit.fitting.calls import Call, Values
+from briskfit.fitting.drivers import Problem
 from briskfit.fitting.residuals import Target
-from briskfit.fitting.single import Fit, Problem, fit_one
+from briskfit.fitting.single import Fit, fit_one
 from briskfit.fitting.solver import Settings
 from briskfit.fitting.status import BadStartError, ConvergenceError, OptimizeWarning, Status
 from briskfit.nn.arguments import one_of

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from briskfit.graph import integers
 from briskfit.graph.evaluator import ARITHMETIC, Values, evaluate
 from briskfit.graph.nodes import Node, Op, dependants, walk
 
@@ -112,6 +113,8 @@ def _call_for(
         return function, operands
     if op is Op.RESULT:
         return operator.itemgetter(node.attribute), operands
+    if op is Op.BROADCAST:
+        return lambda sizes, x: np.full(integers.static(node.shape, sizes), x), [0, *operands]
 
     def by_evaluator(symbols: dict[str, int], *values: Values) -> Any:
         return evaluate([node], dict(zip(node.inputs, values, strict=True)), symbols)[0]

@@ -14,7 +14,7 @@ import numpy as np
 from briskfit.fitting.algebra import Quadratic
 from briskfit.fitting.choices import choose, may_hold
 from briskfit.fitting.status import Status
-from briskfit.fitting.trust_region import SLACK, Bounds, Proposal, propose, regularised
+from briskfit.fitting.trust_region import SLACK, Bounds, Proposal, propose, safe_diagonal
 from briskfit.graph.tracer import Array
 
 #: The statuses of a fit that goes on, by what its trial point is: p0, a point just beside a p0 that
@@ -22,8 +22,9 @@ from briskfit.graph.tracer import Array
 _START, _SECOND_START, _SEARCH, _PROBE = 0.0, -1.0, -2.0, -3.0
 #: The state holds floats only.
 _CONVERGED, _BAD_START = float(Status.CONVERGED), float(Status.BAD_START)
-_PROGRESS = 0.999
 _EXHAUSTED = float(Status.TOO_MANY_EVALUATIONS)
+#: A fresh start has helped if it left less than this share of the cost.
+_PROGRESS = 0.999
 
 
 class Settings(NamedTuple):
@@ -113,11 +114,13 @@ def step(state: State, new: Quadratic, settings: Settings, bounds: Bounds) -> St
     stuck = _is_starting(state) & ~outcome.finite
     if may_hold(stuck | probe):
         trial = choose(stuck | probe, _beside(params, stuck | (scale == 0), bounds), trial)
-    # A radius that shrank on the way can be too small to show any gain. Before stopping on one,
-    # start afresh from here, as long as doing so has helped.
+    # A radius that shrank on the way can be too small to show any gain, and the scale of a slope
+    # that was once huge can freeze its parameter. Then start afresh, for as long as that helps.
     opening = choose(_is_starting(state), local.cost, state.opening)
-    cramped = done & searching & _is_limited(state) & (local.cost < _PROGRESS * opening) & ~probe
+    cramped = done & searching & ~probe & (local.cost < _PROGRESS * opening)
     if may_hold(cramped):
+        outgrown = (local.squares < _epsilon(params) * np.square(scale)).any()
+        cramped = cramped & (outgrown | _is_limited(state))
         trial, scale = choose(cramped, params, trial), choose(cramped, 0 * scale, scale)
 
     status = choose(probe, _PROBE, choose(cramped, _SECOND_START, _CONVERGED))
@@ -226,7 +229,7 @@ def finish(state: State, local: Quadratic, points: Array, settings: Settings) ->
     rounding = 4 * _epsilon(params) * (misfit + _magnitude(local, params))
     idle = norms * np.maximum(np.abs(params), 1) <= rounding
     units = np.where(idle, 0, 1 / norms)
-    inverse = regularised(local, units, 0)[1]
+    inverse = local.invert(units, safe_diagonal(local, units, 0))
     inflation = inverse.diagonal()
     guessed = (settings.absolute_sigma == 0) & (points <= count)
     unknown = idle | ~(inflation * local.ridge < 1 / 64) | guessed

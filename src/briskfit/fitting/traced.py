@@ -14,6 +14,7 @@ from briskfit.autodiff import rules
 from briskfit.autodiff.forward import push_forward
 from briskfit.errors import ShapeError
 from briskfit.fitting.calls import Call, Values, agree, private_copy
+from briskfit.fitting.factors import gather_scalars
 from briskfit.fitting.fingerprints import Memory, fingerprint
 from briskfit.fitting.replay import Replay
 from briskfit.graph import primitives
@@ -43,8 +44,9 @@ class Graph:
     def outputs(self) -> list[Node]:
         """The prediction's derivative by each parameter, and then the prediction."""
         one = primitives.constant(1, self.prediction.dtype)
-        columns = [push_forward([self.prediction], {param: one})[0] for param in self.params]
-        return [*[rules.or_zeros(each, self.prediction) for each in columns], self.prediction]
+        slopes = [push_forward([self.prediction], {param: one})[0] for param in self.params]
+        columns = [rules.or_zeros(each, self.prediction) for each in slopes]
+        return [*gather_scalars(columns, self.prediction), self.prediction]
 
     @functools.cached_property
     def size(self) -> int:
@@ -139,7 +141,8 @@ def trace_model(call: Call, start: Values, alone: bool) -> Traced | None:
             pieces = sum(node.op is Op.PAD for node in walk([graph.prediction]))
             if alone and pieces > _MOST_PIECES + len(start):
                 return None
-            expected = call.predict(start)
+            with np.errstate(all="ignore"):
+                expected = call.predict(start)
             inputs = traced.inputs(call.data)
             graph.checked = agree(graph.predict(start, inputs, expected.size), expected)
         if graph.checked:

@@ -36,11 +36,10 @@ class Proposal(NamedTuple):
     blocked: Array
 
 
-def regularised(local: Quadratic, units: Array, damping: Array) -> tuple[Array, Array]:
-    """`local.solve`, safe for dependent columns and for the frozen ones, whose unit is 0."""
+def safe_diagonal(local: Quadratic, units: Array, damping: Array) -> Array:
+    """The damping, and enough for dependent columns and for the frozen ones, whose unit is 0."""
     tiny = float(np.finfo(units.dtype).tiny) ** 0.5
-    diagonal = local.squares * units * units * local.ridge + (damping + tiny)
-    return local.solve(units, diagonal + (units == 0))
+    return local.squares * units * units * local.ridge + (damping + tiny) + (units == 0)
 
 
 class _Round(NamedTuple):
@@ -67,13 +66,12 @@ def propose(
 
     def refine(before: _Round) -> _Round:
         units, damping = before.units, before.next_damping
-        solution, inverse = regularised(local, units, damping)
+        solution, inverse_form = local.solve(units, safe_diagonal(local, units, damping))
         length = np.sqrt((solution * solution).sum())
         following = damping
         if may_hold((damping > 0) | ~(length <= radius)):
-            direction = solution * (1 / length)
             # 1/length is concave in the damping, so Newton's method never overshoots upwards.
-            newton = damping + (length / radius - 1) / (direction @ (inverse @ direction))
+            newton = damping + (length / radius - 1) / inverse_form(solution * (1 / length))
             close = abs(length - radius) <= SLACK * radius
             following = choose(close, damping, choose(newton > 0, newton, 0))
         step = -solution * units

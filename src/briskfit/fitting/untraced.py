@@ -26,7 +26,10 @@ _MOST_CORRECTIONS = 6
 
 
 class Derivatives(NamedTuple):
-    """A way to get the prediction's derivative by each parameter, and then the prediction."""
+    """A way to get the prediction's derivative by each parameter, and then the prediction.
+
+    `outputs` meets values that are not finite, so call it with NumPy's warnings silenced.
+    """
 
     name: str
     outputs: Callable[[Values], Sequence[Values]]
@@ -52,8 +55,7 @@ def _dual_outputs(call: Call, lifted: bool, params: Values) -> list[Values]:
     count = len(params)
     try:
         data = [as_dual(call.data[0], count), *call.data[1:]] if lifted else None
-        with np.errstate(all="ignore"):
-            result = as_dual(call(Dual.variables(params), data), count)
+        result = as_dual(call(Dual.variables(params), data), count)
         rows = np.empty((*call.shape, count + 1))
         rows[..., :-1], rows[..., -1] = result.gradient, result.value
         return list(rows.reshape(-1, count + 1).T)
@@ -79,12 +81,13 @@ def by_forward_differences(call: Call, bounds: Bounds) -> Derivatives:
     """Rough slopes, for half the calls of central differences and none of their checks."""
 
     def outputs(params: Values) -> Any:
-        steps = _FORWARD_STEP * (abs(params) + (params == 0))
+        count, steps = len(params), _FORWARD_STEP * (abs(params) + (params == 0))
         ends = params + steps
         if bounds is not None:
             ends = np.where(ends <= bounds[1], ends, np.maximum(params - steps, bounds[0]))
-        points = np.where(np.eye(len(params), dtype=bool), ends, params)
-        rows = np.array([*map(call.predict, points), call.predict(params)])
+        points = params[None].repeat(count + 1, 0)
+        points.ravel()[:: count + 1] = ends
+        rows = np.array([*map(call.predict, points)])
         rows[:-1] = (rows[:-1] - rows[-1]) / (ends - params)[:, None]
         return rows
 
