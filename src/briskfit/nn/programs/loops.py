@@ -128,7 +128,7 @@ class Loop(Plan):
             # A short last slice is mostly overhead, and says little of the pace.
             if taken == wanted or elapsed > SLICE_TIME:
                 self._rows_per_slice = taken * SLICE_TIME / (elapsed + 1e-6)
-            totals.add(self._reports, run.outputs, steps["rows"])
+            totals.add(self._reports, run.outputs, steps["rows"], taken)
             if hooks:
                 hooks.end(totals.logs())
             if watch is not None:

@@ -32,11 +32,13 @@ class Totals:
         #: The outputs and the rows of runs that are not yet in the sums.
         self._waiting: list[tuple[Sequence[Values], Any]] = []
 
-    def add(self, reports: Sequence[Report], outputs: Sequence[Values], rows: Any) -> None:
-        """Take in the stacked outputs of steps whose batches had those numbers of rows."""
+    def add(
+        self, reports: Sequence[Report], outputs: Sequence[Values], rows: Any, total: int
+    ) -> None:
+        """Take in the stacked outputs of steps whose batches had those rows, `total` in all."""
         if self._waiting and reports is not self._reports:
             self._catch_up()
-        self._reports = reports
+        self._reports, self._rows = reports, self._rows + total
         self._waiting.append((outputs, rows))
         if len(rows) > 1 or len(self._waiting) == _MOST_WAITING:
             self._catch_up()
@@ -54,14 +56,12 @@ class Totals:
             values = [x.astype(float)[0] if x.ndim > 1 else np.float64(x.item()) for x in outputs]
             terms = _widened(self._reports, values, int(rows[0]))
             self._sums = _each(operator.add, self._sums, terms) if self._sums else terms
-            self._rows += int(rows[0])
             return
         terms = _widened(self._reports, [x.astype(float) for x in outputs], rows)
         if self._sums:
             terms = _each(lambda total, stack: np.concatenate([[total], stack]), self._sums, terms)
         # `np.sum` would add the steps in pairs.
         self._sums = [[np.add.accumulate(stack)[-1] for stack in each] for each in terms]
-        self._rows += int(np.add.reduce(rows))
 
     def logs(self) -> Logs:
         if self._waiting:
