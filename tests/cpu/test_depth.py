@@ -12,6 +12,7 @@ from briskfit.backends.cpu.target import host
 from briskfit.backends.cpu.tiling import Tiler
 from briskfit.lowering import lower
 from briskfit.lowering.kernels import conflicts, dependences
+from cpu.fences import install_fences
 from cpu.steps import Step, dense, draw, recurrent, squared_error
 
 
@@ -54,6 +55,12 @@ def test_many_phases_go_into_several_functions_that_run_in_order():
     step = normalised(8)
     assert len(re.findall("define internal void", source(step))) > 1
     step.check(get_backend(), *step.data([128, 5, 150]))
+
+
+def test_the_many_temporaries_of_a_deep_model_do_not_overlap(monkeypatch):
+    step = Step(dense(*[24] * 16), (24,), 32)
+    inputs, steps = step.data([32, 70, 3])
+    step.check(get_backend(), list(map(install_fences(monkeypatch, True), inputs)), steps)
 
 
 def test_dependences_are_the_conflicts_with_earlier_steps():

@@ -7,6 +7,7 @@ runs them, on a tuple of NumPy arrays.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -38,6 +39,7 @@ from briskfit.lowering.kernels import Buffer, Role, kernels_in
 ITEMS_OFFSET, DATA_OFFSET = tuple.__basicsize__, object.__basicsize__
 #: LLVM's time grows faster than a function does, so each has this many phases at most.
 _MOST_PHASES = 8
+_LEAST_LOOPED = 12
 
 #: Temporaries in groups, each of which shares one piece of memory.
 Slots = Sequence[Sequence[Buffer]]
@@ -95,17 +97,16 @@ class _Steps(Driver):
             self.enter_step(step)
             yield step
 
-    def _offsets(self, slots: Slots) -> Iterator[Value]:
-        """Where each slot starts, and then where the last one ends."""
-        code, end = self.code, constant(0)
-        yield end
-        for slot in slots:
-            sizes = map(self.index.value, dict.fromkeys(map(self.job.bytes, slot)))
-            size = functools.reduce(functools.partial(code.intrinsic, "smax"), sizes, constant(0))
+    def _runs(self, slots: Slots) -> Iterator[tuple[Value, int]]:
+        """For each run of slots of one size, that size and their number."""
+        code = self.code
+        needs = [tuple(dict.fromkeys(map(self.job.bytes, slot))) for slot in slots]
+        for sizes, run in itertools.groupby(needs):
+            larger = functools.partial(code.intrinsic, "smax")
+            size = functools.reduce(larger, map(self.index.value, sizes), constant(0))
             # The extra line keeps buffers of equal, round sizes out of each other's cache sets.
             size = code.binary("and", code.binary("add", size, 2 * ALIGNMENT - 1), -ALIGNMENT)
-            end = code.binary("add", end, size)
-            yield end
+            yield size, len(list(run))
 
     def emit_measure(self, shared: Slots, own: Slots) -> None:
         code, plan = self.code, self.plan
@@ -117,7 +118,8 @@ class _Steps(Driver):
         work = integers.total(rows.cycles(step, plan.rows.lanes) for step in steps)
         with self._steps():
             for slot, slots in zip(cells, (shared, own), strict=False):
-                *_, size = self._offsets(slots)
+                sizes = [code.binary("mul", *run) for run in self._runs(slots)]
+                size = functools.reduce(functools.partial(code.binary, "add"), sizes, constant(0))
                 cells[slot].set(code.intrinsic("smax", cells[slot].get(), size))
             cycles = self.index.value(work // (2 * plan.rows.lanes))
             cells[Slot.CYCLES].set(code.binary("add", cells[Slot.CYCLES].get(), cycles))
@@ -154,11 +156,23 @@ class _Steps(Driver):
             arena, "i8", code.binary("add", before, self.word(Slot.SHARED_BYTES))
         )
         table = code.allocate(POINTER, len(shared) + len(own))
-        for base, slots, first in ((arena, shared, 0), (scratch, own, len(shared))):
-            for number, offset in zip(range(len(slots)), self._offsets(slots), strict=False):
-                address = code.advance(base, "i8", offset)
-                code.store(code.advance(table, "ptr", first + number), address)
+        entry = table
+        for start, slots in ((arena, shared), (scratch, own)):
+            for size, count in self._runs(slots):
+                for number in self._count(count):
+                    address = code.advance(start, "i8", code.binary("mul", number, size))
+                    code.store(code.advance(entry, "ptr", number), address)
+                entry = code.advance(entry, "ptr", count)
+                start = code.advance(start, "i8", code.binary("mul", size, count))
         return table
+
+    def _count(self, stop: int) -> Iterator[Value]:
+        """A loop to write as `for`. LLVM takes quadratic time over a long one that is unrolled."""
+        if stop < _LEAST_LOOPED:
+            yield from map(constant, range(stop))
+        else:
+            with self.code.loop(constant(stop)) as number:
+                yield number
 
     @contextmanager
     def _flushing_denormals(self) -> Iterator[None]:
