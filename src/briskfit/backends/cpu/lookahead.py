@@ -1,6 +1,7 @@
 """Fetches the next batch's rows while kernels compute.
 
-Shuffled rows come from anywhere in memory. A processor drops a burst of requests that the memory
+Shuffled rows come from anywhere in memory, and even rows in order are copied faster than memory
+delivers them. A processor drops a burst of requests that the memory
 cannot keep up with, so the longest kernels ask for a few cache lines at a time, all through.
 """
 
@@ -33,7 +34,7 @@ _PARTS = 64
 class Errand(NamedTuple):
     """One kernel's share of the fetching: from `start` to `stop`, out of so many parts."""
 
-    #: A load from the data, at a row that is read from their order by `row`.
+    #: A load from the data, at a row that depends on `row`: directly, or through their order.
     gather: Node
     row: Atom
     start: int
@@ -78,14 +79,18 @@ def _row_bytes(plan: Plan, buffer: Buffer) -> int:
 
 
 def _gathers_rows(plan: Plan, node: Node, kernel: Kernel, row: Atom) -> bool:
-    """Whether a node loads an input's rows, of half a line or more, in a given order."""
-    if [each.op for each in walk([node])] != [Op.LOAD, Op.LOAD]:
+    """Whether a node loads an input's rows, of half a line or more, of which others will follow."""
+    if node.op is not Op.LOAD or len(loads := walk([node])) > 2:
         return False
-    (buffer, indices, _), order = node.attribute, node.inputs[0].attribute
-    if not buffer.role is order.buffer.role is Role.INPUT:
+    if any(x.op is not Op.LOAD or x.attribute.buffer.role is not Role.INPUT for x in loads):
         return False
-    by_row = integers.leaves(*order.indices) & set(kernel.variables) == {row}
-    return by_row and indices[0] == PICKED and _row_bytes(plan, buffer) >= 32
+    buffer, indices, _ = node.attribute
+    if not indices or _row_bytes(plan, buffer) < 32 or bool(node.inputs) != (indices[0] == PICKED):
+        return False
+    if indices[0] == row.value and plan.rows.chunks <= plan.rows.threads:
+        return False
+    position = node.inputs[0].attribute.indices if node.inputs else indices[:1]
+    return integers.leaves(*position) & set(kernel.variables) == {row}
 
 
 def inside_sum(nest: Nest) -> bool:
@@ -102,8 +107,7 @@ class Lookahead:
     def __init__(self, nest: Nest, errand: Errand) -> None:
         self.nest, self.row = nest, errand.row
         rows, buffer = nest.plan.rows, errand.gather.attribute.buffer
-        self.first = kernels.Access(buffer, (PICKED, *[0] * (len(buffer.shape) - 1)))
-        self.order = errand.gather.inputs[0].attribute
+        self.gather = errand.gather
         # A row that does not start on a line reaches into one more.
         lines = (_row_bytes(nest.plan, buffer) + 123) // 64
         self.segments = -(-lines // _SEGMENT)
@@ -139,9 +143,18 @@ class Lookahead:
         self.next.set(stop)
         with code.loop(stop, start) as counter:
             number = nest.index.bind("segment", integers.symbol("unbounded"), counter)
-            bindings = {self.row: number // self.segments}
-            later = [integers.substitute(index, bindings) for index in self.order.indices]
-            picked, point = kernels.load(kernels.access(self.order.buffer, later)), Point({})
+            first, picked = self._row_start(number // self.segments)
+            point = Point({})
             for line in range(self.lines):
                 ahead = 64 * (number % self.segments * self.lines + line)
-                nest.bodies.prefetch(self.first, point, [picked], ahead)
+                nest.bodies.prefetch(first, point, picked, ahead)
+
+    def _row_start(self, row: Integer) -> tuple[kernels.Access, list[Node]]:
+        """The first element of a later row, and the load of its place in the order, if any."""
+
+        def later(place: kernels.Access) -> list[Integer]:
+            return [integers.substitute(index, {self.row: row}) for index in place.indices]
+
+        data, orders = self.gather.attribute, [node.attribute for node in self.gather.inputs]
+        first = kernels.Access(data.buffer, (later(data)[0], *[0] * (len(data.indices) - 1)))
+        return first, [kernels.load(kernels.access(x.buffer, later(x))) for x in orders]
