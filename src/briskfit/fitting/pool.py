@@ -54,12 +54,14 @@ class Pool:
         self.waiting: list[tuple[Values, Values]] = []
 
     def drain(self) -> None:
-        steps, total = _FIRST_STEPS, len(self.table)
+        steps, total, states = _FIRST_STEPS, len(self.table), np.empty(0)
         for begin, end in itertools.pairwise(_edges(total, self.capacity)):
             rows = slice(begin, end)
-            start = self.curves.take("p0", rows)
-            state = self.advance.init(np.broadcast_to(start, (end - begin, start.shape[-1])))
-            result = self._run(rows, np.arange(begin, end), state, steps)
+            # One thread fills the states while the others wait, so a shared start fills them once.
+            if len(states) < end - begin or self.curves.varies("p0"):
+                start = self.curves.take("p0", rows)
+                states = self.advance.init(np.broadcast_to(start, (end - begin, start.shape[-1])))
+            result = self._run(rows, np.arange(begin, end), states[: end - begin], steps)
             if end < total:
                 steps = _steps_for(result[:_PILOT], steps)
             self._resume(least=self.capacity if end < total else 1)
@@ -102,5 +104,5 @@ def _edges(total: int, capacity: int) -> list[int]:
 
 def _steps_for(results: Values, steps: int) -> int:
     """How many steps the next fresh curves get, if so many left these results."""
-    needed = np.sort(results[:, EVALUATIONS] + (results[:, STATUS] <= 0) * (1 + steps // 4))
+    needed = np.sort(results[:, EVALUATIONS] + (results[:, STATUS] <= 0) * (1 + steps // 6))
     return min(int(needed[int(_FIRST_SHARE * len(needed))]), _MOST_STEPS)
