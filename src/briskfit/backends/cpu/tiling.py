@@ -28,6 +28,8 @@ _SCATTERED = 2.5
 _LINE_CYCLES = ((24_000, 0.0), (530_000, 1.3), (math.inf, 5.0))
 #: More addresses than this, at distances unknown when compiling, would not fit the registers.
 _MOST_POINTERS = 8
+#: Prefetchers follow two panels of a buffer. Each further one adds cycles to every vector.
+_HOPPING, _HOPPING_BYTES = 1.5, 8000
 
 
 @dataclass(frozen=True)
@@ -217,7 +219,9 @@ class Tiler:
             self._pointers(x, side, units[x]) for x, side in sides.items() if x != vector
         )
         cycles = passes * (steps * step * (1 + 0.015 * pointers) + points * finish + 10)
-        cycles = cycles + passes * 6 * (chains - 1)
+        further = np.maximum(points_along([vector]) - 2, 0)
+        hopping = _HOPPING * further * self._in_panels(after, vector)
+        cycles = cycles + passes * (6 * (chains - 1) + points * hopping)
         fits = (
             (points * chains + held < self.registers)
             & (points * work <= 32)
@@ -226,6 +230,18 @@ class Tiler:
         best = np.argmin(np.where(fits | (points == 1), cycles, math.inf))
         tile = {variable: int(side[best]) for variable, side in sides.items() if side[best] > 1}
         return Schedule(float(cycles[best]), vector, lanes, tile, int(chains[best]))
+
+    def _in_panels(self, places: Sequence[Access], vector: Atom | None) -> int:
+        """How many of the buffers are too large for the first cache, with vectors far apart."""
+        found = set()
+        for buffer, indices, _ in places:
+            layout, used = self.layouts[buffer], integers.leaves(*indices)
+            size = math.prod(self.sizes[x] for x in self.kernel.variables if x in used)
+            if layout.axis is not None and layout.strides[layout.axis] != layout.width:
+                along = vector in integers.leaves(indices[layout.axis])
+                if along and size * buffer.dtype.itemsize > _HOPPING_BYTES:
+                    found.add(buffer)
+        return len(found)
 
     def _most_chains(self, vector: Atom | None, units: Mapping[Atom, int]) -> int:
         assert self.kernel.reduction
