@@ -219,7 +219,7 @@ class Tiler:
             self._pointers(x, side, units[x]) for x, side in sides.items() if x != vector
         )
         cycles = passes * (steps * step * (1 + 0.015 * pointers) + points * finish + 10)
-        further = np.maximum(points_along([vector]) - 2, 0)
+        further = np.maximum(sides.get(vector, 1) - 2 if vector else 0, 0)
         hopping = _HOPPING * further * self._in_panels(after, vector)
         cycles = cycles + passes * (6 * (chains - 1) + points * hopping)
         fits = (
