@@ -95,7 +95,6 @@ MISTAKES = [
     (lambda: classifier().fit(X, Y, validation_split=1), ValueError, "validation_split"),
     (lambda: classifier().fit(X, Y, validation_split=0.95), ValueError, "leaves none"),
     (lambda: classifier().fit(X, Y, validation_data=X), TypeError, r"must be \(x, y\)"),
-    (lambda: classifier().fit(X, Y, validation_batch_size=5), ValueError, "needs validation_data"),
     (
         lambda: classifier().fit(X, Y, validation_data=[(X, Y)], validation_batch_size=5),
         ValueError,

@@ -55,11 +55,6 @@ class Validation(NamedTuple):
             raise ArgumentError(
                 "validation_shuffle needs a validation_split, and no validation_data."
             )
-        for name, value in (("steps", self.steps), ("batch_size", self.batch_size)):
-            if value is not None and not share and self.data is None:
-                raise ArgumentError(
-                    f"validation_{name} needs validation_data or a validation_split."
-                )
         return share
 
     def over(self, data: Dataset, config: BatchConfig) -> list[Part]:
