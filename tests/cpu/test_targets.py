@@ -8,7 +8,7 @@ import pytest
 from briskfit import ops
 from briskfit.backends.cpu import compiler, native, pool
 from briskfit.backends.cpu.target import Target
-from cpu.steps import X86, Step, squared_error
+from cpu.steps import X86, Step, dense, squared_error
 
 SYSTEMS = ["unknown-linux-gnu", "apple-darwin", "pc-windows-msvc"]
 TARGETS = [Target(f"x86_64-{SYSTEMS[i]}", *X86[name]) for i, name in enumerate(X86)]
@@ -41,6 +41,18 @@ def test_code_compiles_with_no_undefined_symbol(target):
     for source in (compiler.to_source(program, target, {}), pool.runtime_source(target)):
         assert not undefined_symbols(native.to_assembly(source, target))
         assert native.to_object(source, target)
+
+
+@pytest.mark.parametrize("name", ["avx2", "avx512"])
+@pytest.mark.parametrize("hint", [32, 64])
+def test_the_loop_of_a_product_computes_no_address_anew(name, hint):
+    target = Target(f"x86_64-{SYSTEMS[0]}", *X86[name])
+    program = Step(dense(250, 130), (784,), hint, np.float32).program
+    assembly = native.to_assembly(compiler.to_source(program, target, {}), target)
+    loops = re.findall(r"^(\.LBB\w+):\n((?:\t.*\n)+?)\tjne\t\1$", assembly, re.MULTILINE)
+    products = [body for _, body in loops if body.count("vfmadd") >= 8]
+    assert len(products) >= 4
+    assert not [body for body in products if re.search("imul|cmov|div", body)]
 
 
 @pytest.mark.parametrize("target", [TARGETS[0], TARGETS[-1]], ids=["x86", "arm"])

@@ -153,6 +153,11 @@ class Indexer:
             if atom not in self.values:
                 self.values[atom] = self._look_up(atom)
             return self.values[atom]
+        value = self._operation(atom)
+        # LLVM would work a division that it can see into every loop that uses it, turn by turn.
+        return self.code.opaque(value) if value.type.lanes == 1 else value
+
+    def _operation(self, atom: Atom) -> Value:
         code, (left, right) = self.code, map(self.value, atom.operands)
         if atom.kind in ("minimum", "maximum"):
             return code.intrinsic("s" + atom.name, left, right)

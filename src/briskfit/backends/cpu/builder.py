@@ -218,6 +218,10 @@ class Function:
             else self.pure(f"{operation} {value} to {type}", type, [value])
         )
 
+    def opaque(self, word: Value) -> Value:
+        """The same word, with its origin hidden from LLVM. It costs no instruction."""
+        return self.pure(f'call i64 asm "", "=r,0"({word}) nounwind memory(none)', WORD, [word])
+
     def mask_bits(self, mask: Value) -> Value:
         """A word with a bit for each lane."""
         packed = Type(f"i{mask.type.lanes}")
