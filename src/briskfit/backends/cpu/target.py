@@ -54,8 +54,12 @@ class Target:
     def machine(self) -> llvm.TargetMachine:
         # LLVM's in-memory linker is at its best with ELF, which Windows can run as well.
         triple = self.triple + "-elf" * ("windows" in self.triple)
+        features = self.features
+        if self.is_arm and "windows" in self.triple:
+            # LLVM aborts on some frames of that mixture. Linux's calls differ only in a register.
+            triple, features = "aarch64-unknown-linux-gnu", f"{features},+reserve-x18"
         return _llvm_target(triple).create_target_machine(
-            self.cpu, self.features, opt=2, reloc="pic", codemodel="small"
+            self.cpu, features, opt=2, reloc="pic", codemodel="small"
         )
 
 
