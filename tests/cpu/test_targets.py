@@ -44,15 +44,15 @@ def test_code_compiles_with_no_undefined_symbol(target):
 
 
 @pytest.mark.parametrize("name", ["avx2", "avx512"])
-@pytest.mark.parametrize("hint", [32, 64])
-def test_the_loop_of_a_product_computes_no_address_anew(name, hint):
+@pytest.mark.parametrize("hint", [20, 32, 64])
+def test_the_loop_of_a_product_computes_no_address_and_spills_no_register(name, hint):
     target = Target(f"x86_64-{SYSTEMS[0]}", *X86[name])
     program = Step(dense(250, 130), (784,), hint, np.float32).program
     assembly = native.to_assembly(compiler.to_source(program, target, {}), target)
     loops = re.findall(r"^(\.LBB\w+):\n((?:\t.*\n)+?)\tjne\t\1$", assembly, re.MULTILINE)
     products = [body for _, body in loops if body.count("vfmadd") >= 8]
     assert len(products) >= 4
-    assert not [body for body in products if re.search("imul|cmov|div", body)]
+    assert not [body for body in products if re.search(r"imul|cmov|div|mm\d+, -?\d*\(%rsp", body)]
 
 
 @pytest.mark.parametrize("target", [TARGETS[0], TARGETS[-1]], ids=["x86", "arm"])

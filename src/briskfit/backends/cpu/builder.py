@@ -64,6 +64,11 @@ def sequence(numbers: Sequence[int], element: str = "i32") -> Value:
     return Value(f"<{listed}>", Type(element, len(numbers)))
 
 
+def _odds(times: int) -> str:
+    """Says that a branch goes to its first label so many times as often as to its second."""
+    return f'!prof !{{!"branch_weights", i32 {times}, i32 1}}'
+
+
 class Module:
     def __init__(self) -> None:
         self.declarations: dict[str, None] = {}
@@ -296,10 +301,9 @@ class Function:
     ) -> None:
         """`if usual: then() else: otherwise()`, laid out for the first."""
         first, second, end = self._name(), self._name(), self._name()
-        odds = '!prof !{!"branch_weights", i32 2000, i32 1}'
         # A scope around both keeps what either hoists ahead of the branch.
         with self._scope(protects=False) as whole:
-            whole.append(f"br {usual}, label %{first}, label %{second}, {odds}")
+            whole.append(f"br {usual}, label %{first}, label %{second}, {_odds(2000)}")
             for label, emit in ((first, then), (second, otherwise)):
                 with self._scope(protects=True) as lines:
                     lines.append(f"{label}:")
@@ -308,13 +312,13 @@ class Function:
             whole.append(f"{end}:")
 
     @contextmanager
-    def loop(self, stop: Value, start: Value | None = None) -> Iterator[Value]:
-        """`for counter in range(start, stop)`."""
+    def loop(self, stop: Value, start: Value | None = None, turns: int = 32) -> Iterator[Value]:
+        """`for counter in range(start, stop)`. Loops of more `turns` get the registers first."""
         start = start or constant(0)
         before, body, latch, end, counter = (self._name() for _ in range(5))
         enters = self.binary("icmp slt", start, stop)
         with self._scope(protects=False) as lines:
-            lines += [f"br {enters}, label %{before}, label %{end}", f"{before}:"]
+            lines += [f"br {enters}, label %{before}, label %{end}, {_odds(9)}", f"{before}:"]
             lines += [f"br label %{body}", f"{body}:"]
             lines.append(
                 f"%{counter} = phi i64 [{start.name}, %{before}], [%{latch}.next, %{latch}]"
@@ -323,7 +327,8 @@ class Function:
             lines += [f"br label %{latch}", f"{latch}:"]
             lines.append(f"%{latch}.next = add nsw i64 %{counter}, 1")
             lines.append(f"%{latch}.more = icmp ne i64 %{latch}.next, {stop.name}")
-            lines += [f"br i1 %{latch}.more, label %{body}, label %{end}", f"{end}:"]
+            again = _odds(min(max(turns - 1, 1), 1000))
+            lines += [f"br i1 %{latch}.more, label %{body}, label %{end}, {again}", f"{end}:"]
 
     @contextmanager
     def forever(self) -> Iterator[str]:

@@ -91,8 +91,9 @@ class Nest:
         if stop == 1:
             yield 0
             return
-        with self.code.loop(self.index.value(stop)) as counter:
-            yield self.index.bind("n", stop if bound is None else bound, counter)
+        bound = stop if bound is None else bound
+        with self.code.loop(self.index.value(stop), turns=self.plan.rows.typical(bound)) as counter:
+            yield self.index.bind("n", bound, counter)
 
     def unrolled(self, stop: Integer, bound: Integer, unroll: bool) -> Iterator[Integer]:
         """A loop to write as `for`: it yields each number, or once a counter over them."""

@@ -250,11 +250,10 @@ class _Planner:
         over_rows = bool(kernel.reduction and row in kernel.reduction.variables)
         # Unless they are whole vectors, neighbouring chunks would overwrite each other's lanes.
         barred = row if by_rows and not rows.in_lanes else None
-        registers = self.layouts.target.registers
         blocks = 1
         if block := self._block(kernel):
             blocks, sizes[block[0]] = -(-sizes[block[0]] // block[1]), block[1]
             share /= blocks
-        machine = (self.layouts, rows.lanes, registers)
+        machine = (self.layouts, rows.lanes, self.layouts.target)
         best = Tiler(kernel, *machine, sizes, over_rows, barred, copy_cost, self.tiles).best()
         return replace(best, cycles=best.cycles * blocks, block=block)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
 from dataclasses import dataclass
 
@@ -38,6 +39,14 @@ class Target:
     @functools.cached_property
     def registers(self) -> int:
         return 32 if self.has("avx512f") or self.is_arm else 16
+
+    @functools.cached_property
+    def fetch_cycles(self) -> tuple[tuple[float, float], ...]:
+        """For operands of up to so many bytes, the cycles that it takes to bring in a vector."""
+        if self.vector_bytes == 64:
+            return (24_000, 0.0), (530_000, 1.3), (math.inf, 5.0)
+        # Cores with narrower vectors tend to have smaller caches too.
+        return (18_000, 0.0), (265_000, 1.3), (math.inf, 3.0)
 
     @functools.cached_property
     def has_masks(self) -> bool:

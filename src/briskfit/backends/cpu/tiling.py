@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from briskfit.backends.cpu.layouts import Layout, fitted_lanes
+from briskfit.backends.cpu.target import Target
 from briskfit.graph import integers
 from briskfit.graph.integers import Atom, Integer
 from briskfit.graph.nodes import Node, Op
@@ -24,8 +25,6 @@ _ONE = np.ones(1, int)
 _LATENCY = 4
 #: Cycles an element, to move it by a gather or scatter instruction.
 _SCATTERED = 2.5
-#: For operands of up to so many bytes, the cycles that it takes to bring in a cache line.
-_LINE_CYCLES = ((24_000, 0.0), (530_000, 1.3), (math.inf, 5.0))
 #: More addresses than this, at distances unknown when compiling, would not fit the registers.
 _MOST_POINTERS = 8
 #: Prefetchers follow two panels of a buffer. Each further one adds cycles to every vector.
@@ -76,7 +75,7 @@ class Tiler:
     kernel: Kernel
     layouts: Mapping[Buffer, Layout]
     lanes: int
-    registers: int
+    target: Target
     #: The typical extent of each variable in one call of the kernel.
     sizes: Mapping[Atom, int]
     #: Whether the reduction runs over the batch, so that its operands stream through the caches.
@@ -223,7 +222,7 @@ class Tiler:
         hopping = _HOPPING * further * self._in_panels(after, vector)
         cycles = cycles + passes * (6 * (chains - 1) + points * hopping)
         fits = (
-            (points * chains + held < self.registers)
+            (points * chains + held < self.target.registers)
             & (points * work <= 32)
             & (pointers <= _MOST_POINTERS)
         )
@@ -272,7 +271,7 @@ class Tiler:
         size = place.buffer.dtype.itemsize * math.prod(self.sizes[x] for x in swept)
         # Otherwise the loops are blocked for the cache, as far as the length of the sum allows.
         size *= math.prod(self.sizes[x] for x in own) if self.streams else 48
-        return next(cost for limit, cost in _LINE_CYCLES if size <= limit), own
+        return next(cost for limit, cost in self.target.fetch_cycles if size <= limit), own
 
     def _sliding(self, place: Access) -> set[Atom]:
         """The variables of the output that are added to one of the reduction, in some index."""
@@ -312,7 +311,11 @@ class Tiler:
             for x in chosen
         ]
         return dict(
-            zip(chosen, _combinations(tuple(map(tuple, factors)), self.registers), strict=True)
+            zip(
+                chosen,
+                _combinations(tuple(map(tuple, factors)), self.target.registers),
+                strict=True,
+            )
         )
 
     def _pointers(self, variable: Atom, sides: Any, units: int) -> Any:
