@@ -2,20 +2,36 @@
 
 from __future__ import annotations
 
+import hashlib
 import random
+import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from briskfit.batching.config import BatchConfig, as_config
-from briskfit.batching.orders import STRATEGIES, Indices, Sequential
+from briskfit.batching.orders import STRATEGIES, Indices
 from briskfit.batching.sizes import as_lengths, num_batches
 from briskfit.checks import whole
 from briskfit.errors import ArgumentError, DataError, ShapeError
 
-#: A model gives its sampler its own seed, whose stream 0 makes the weights.
-_STREAM = 1
+_of_thread = threading.local()
+
+
+def _generator(seed: int, epoch: int) -> np.random.Generator:
+    """This thread's generator, set for that epoch. A new one would cost as much as a tiny epoch."""
+    if not hasattr(_of_thread, "generator"):
+        _of_thread.generator = np.random.Generator(np.random.PCG64(0))
+    digest = hashlib.blake2b(b"%x %x" % (seed, epoch), digest_size=32).digest()
+    position, increment = divmod(int.from_bytes(digest), 1 << 128)
+    _of_thread.generator.bit_generator.state = {
+        "bit_generator": "PCG64",
+        "state": {"state": position, "inc": increment | 1},
+        "has_uint32": 0,
+        "uinteger": 0,
+    }
+    return _of_thread.generator
 
 
 class BatchSampler:
@@ -65,10 +81,8 @@ class BatchSampler:
 
     def order(self, epoch: int) -> Indices:
         """All the batches of an epoch, end to end. The sampler's position does not change."""
-        seed, strategy = (self._seed, _STREAM, whole("epoch", epoch, 0)), self._strategy
-        # Making a generator would take much of a tiny full-batch epoch's time.
-        generator: Any = None if type(strategy) is Sequential else np.random.default_rng(seed)
-        return strategy.draw(generator)[: self._batches * self.config.batch_size]
+        generator = _generator(self._seed, whole("epoch", epoch, 0))
+        return self._strategy.draw(generator)[: self._batches * self.config.batch_size]
 
     def _present_order(self) -> Indices:
         if self._order is None:
