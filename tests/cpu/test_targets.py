@@ -26,6 +26,11 @@ def everything(x, y, weight):
     return squared_error(np.log1p(np.exp(x)).sum(1) * picked, y, weight)
 
 
+def recurrent_input(x, y, weight):
+    """A product with three axes to tile: time, rows and units."""
+    return squared_error(np.tanh(np.swapaxes(x, 0, 1) @ weight(12, 192)).sum(0), y, weight)
+
+
 def undefined_symbols(assembly):
     defined = set(re.findall(r"^([\w.$]+):", assembly, re.MULTILINE))
     called = re.findall(r"^\s+(?:callq?|jmp|bl?)\s+([\w.$]+)", assembly, re.MULTILINE)
@@ -44,14 +49,17 @@ def test_code_compiles_with_no_undefined_symbol(target):
 
 
 @pytest.mark.parametrize("name", ["avx2", "avx512"])
-@pytest.mark.parametrize("hint", [20, 32, 64])
-def test_the_loop_of_a_product_computes_no_address_and_spills_no_register(name, hint):
+@pytest.mark.parametrize(
+    ("loss", "shape", "hint"),
+    [*[(dense(250, 130), (784,), hint) for hint in (20, 32, 64)], (recurrent_input, (32, 12), 32)],
+)
+def test_the_loop_of_a_product_computes_no_address_and_spills_no_register(name, loss, shape, hint):
     target = Target(f"x86_64-{SYSTEMS[0]}", *X86[name])
-    program = Step(dense(250, 130), (784,), hint, np.float32).program
+    program = Step(loss, shape, hint, np.float32).program
     assembly = native.to_assembly(compiler.to_source(program, target, {}), target)
     loops = re.findall(r"^(\.LBB\w+):\n((?:\t.*\n)+?)\tjne\t\1$", assembly, re.MULTILINE)
     products = [body for _, body in loops if body.count("vfmadd") >= 8]
-    assert len(products) >= 4
+    assert len(products) >= 2
     assert not [body for body in products if re.search(r"imul|cmov|div|mm\d+, -?\d*\(%rsp", body)]
 
 

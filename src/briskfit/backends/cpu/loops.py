@@ -82,8 +82,15 @@ class Nest:
             self.axes[variable] = Axis(
                 variable, origin, count, lanes.get(variable, 1), schedule.tile.get(variable, 1)
             )
-        # The longest side first: its loads are used at once, and only the others need registers.
-        self.tiled = sorted((self.axes[x] for x in schedule.tile), key=lambda axis: -axis.tile)
+        # The operand with most loads first: each is used at once, and only the others' are held.
+        self.tiled = sorted(map(self.axes.__getitem__, schedule.tile), key=self._rank)
+
+    def _rank(self, axis: Axis) -> tuple[int, int]:
+        """By the most loads in a tile of an operand that moves with the axis, then by its side."""
+        uses = [integers.leaves(*place.indices) for place in kernels.loads_in(self.kernel.terms)]
+        sides = self.schedule.tile.items()
+        counts = [math.prod(n for x, n in sides if x in u) for u in uses if axis.variable in u]
+        return -max(counts, default=0), -axis.tile
 
     @contextmanager
     def loop(self, stop: Integer, bound: Integer | None = None) -> Iterator[Integer]:
