@@ -37,6 +37,8 @@ def for_epilogue(nest: Nest, tile: Sequence[Units]) -> None:
 def streams(nest: Nest, tile: Sequence[Units], inside_sum: bool) -> None:
     """A kernel that passes once over large temporaries does too little to hide their distance."""
     plan, kernel = nest.plan, nest.kernel
+    if nest.schedule.lanes == 1:
+        return  # It would ask for each line many times.
     terms = plan.rows.typical(integers.product(x.extent for x in kernel.all_variables))
     after = loads_in(kernel.epilogue) + [store.target for store in kernel.stores]
     for place in loads_in(kernel.terms) if inside_sum else after:
