@@ -45,14 +45,16 @@ class Tensor:
     def write(self, values: Values) -> None:
         if values.shape != self.shape:
             raise ShapeError(f"Expected an array of shape {self.shape}, got {values.shape}.")
-        for panels, columns in self._pairs(values):
+        for panels, columns in self._pairs(np.ascontiguousarray(values, self.dtype)):
             panels[...] = columns
 
     def _pairs(self, values: Values) -> list[tuple[Values, Values]]:
         """The whole panels, and any part of one, each with the same elements of `values`."""
         matrix, width = values.reshape(self._rows, self._columns), self._whole.shape[2]
-        if not self._rest.size:
-            return [(self._whole, matrix.reshape(self._whole.shape))]
         cut = self._whole.shape[1] * width
-        rest = (self._rest, matrix[:, None, cut:])
-        return [(self._whole, matrix[:, :cut].reshape(self._whole.shape)), rest] if cut else [rest]
+        pairs = [(self._rest, matrix[:, None, cut:])] if self._rest.size else []
+        if self._whole.size:
+            # As single items, vectors move three times as fast as NumPy's loop over their lanes.
+            vector = f"V{width * self.dtype.itemsize}"
+            pairs.append((self._whole.view(vector)[..., 0], matrix[:, :cut].view(vector)))
+        return pairs
