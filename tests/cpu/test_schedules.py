@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from briskfit import jit, ops
+from briskfit import Sequential, debug, jit, layers, ops
 from briskfit.autodiff.reverse import gradients
 from briskfit.backends import get_backend
 from briskfit.backends.cpu import CpuBackend
@@ -177,6 +177,17 @@ def test_a_small_step_takes_two_phases_and_batch_statistics_add_more():
         for f in (dense(64), normalised)
     ]
     assert counts[0] == 2 < counts[1]
+
+
+@pytest.mark.parametrize("name", runnable_targets())
+@pytest.mark.parametrize("rows", [200, 5000])
+def test_a_step_of_evaluation_never_passes_over_all_the_data(name, rows):
+    model = Sequential([layers.GRU(64), layers.Dense(1)]).compile("sgd", "mse")
+    model.evaluate(np.ones((rows, 32, 12), np.float32), np.ones(rows), verbose=0)
+    plan = make_plan(debug.programs(model)[-1], runnable_targets()[name], {})
+    extents = [x.extent for kernel in plan.schedules for x in kernel.all_variables]
+    assert ROWS in extents
+    assert symbol("samples") not in extents
 
 
 def test_a_large_batch_needs_no_more_working_memory_than_a_small_one():

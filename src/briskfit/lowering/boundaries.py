@@ -68,8 +68,8 @@ def choose_boundaries(
     absorbed: set[Node] = set()
 
     def store_behind_views(node: Node) -> None:
-        # Padding would put a test into the innermost loop, so it counts as work.
-        while node.op in VIEWS and node.op is not Op.PAD and node not in known:
+        # A guard would put a test into the innermost loop, so such a view counts as work.
+        while node.op in VIEWS and not _needs_guard(node) and node not in known:
             node = node.inputs[0]
         if node.op is not Op.CONSTANT:
             stored.add(node)
@@ -104,6 +104,14 @@ def choose_boundaries(
             ):
                 repeated.add(operand)
     return [node for node in order if node in stored]
+
+
+def _needs_guard(view: Node) -> bool:
+    """Padding does, and so does a slice from a place that only the run knows, such as a batch."""
+    if view.op is Op.SLICE:
+        starts = integers.leaves(*[start for start, _ in view.attribute])
+        return any(atom.kind == "symbol" for atom in starts)
+    return view.op is Op.PAD
 
 
 def _repeats(node: Node, operand: Node) -> bool:

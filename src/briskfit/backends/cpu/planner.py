@@ -155,6 +155,9 @@ class _Planner:
             return None
         if buffer not in kernel.writes and (buffer, axis) in home.copies:
             return 0
+        loops = [*kernel.all_variables, *[b.loop.counter for b in self.blocks if b.loop]]
+        if not integers.leaves(*buffer.shape) <= integers.leaves(*[x.extent for x in loops]):
+            return None  # The kernel reads a part of it, and the whole could be any size.
         inside = self.blocks[self.blocks.index(home) + 1 :]
         repeats = math.prod(self.rows.typical(b.loop.counter.extent) for b in inside if b.loop)
         # Blocks at the edges cost as much as whole ones, and far memory costs more.
