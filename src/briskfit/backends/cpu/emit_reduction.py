@@ -159,7 +159,8 @@ class Reducer:
                 self.totals = chain
                 yield turn * ways + number
         if stop % ways != 0:
-            with self.code.loop(*map(nest.index.value, (stop, stop // ways * ways))) as counter:
+            end, start = map(nest.index.value, (stop, stop // ways * ways))
+            with self.code.loop(end, start, turns=ways) as counter:
                 yield nest.index.bind("n", bound, counter)
 
     def _accumulate(self, units: Units, guards: Sequence[Integer], masked: bool) -> None:
