@@ -55,6 +55,8 @@ class Validation(NamedTuple):
             raise ArgumentError(
                 "validation_shuffle needs a validation_split, and no validation_data."
             )
+        if self.steps is not None and not share and self.data is None:
+            raise ArgumentError("validation_steps needs validation_data or a validation_split.")
         return share
 
     def over(self, data: Dataset, config: BatchConfig) -> list[Part]:
