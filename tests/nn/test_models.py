@@ -52,7 +52,9 @@ def test_the_manual_runs():
     exec("\n".join(blocks), {"__name__": "manual"})
 
 
-def test_memory_beyond_the_order_is_flat_in_the_rows():
+def test_memory_beyond_the_order_is_flat_in_the_rows(monkeypatch):
+    # As on the fastest of machines, where slices are as long as they can be.
+    monkeypatch.setattr("briskfit.nn.programs.loops.SLICE_TIME", 1000.0)
     x, y = labelled(1_000_000)
     model = classifier(metrics=["accuracy"])
     model.fit(x[:5000], y[:5000], validation_split=0.2, verbose=0)

@@ -29,6 +29,8 @@ Ready = tuple["Loop", list[Values]]
 SLICE_TIME = 0.05
 #: A limit on the numbers that come back from one slice.
 _SLICE_VALUES = 1 << 18
+#: Each step of a slice takes about 100 bytes, so a fast machine must not make slices of any length.
+_SLICE_STEPS = 1 << 14
 
 
 class Hooks(Protocol):
@@ -158,7 +160,7 @@ class Loop(Plan):
     def _steps_in_slice(self, batch_size: int) -> int:
         if self._queue:
             return self.most_steps
-        return min(max(1, int(self._rows_per_slice / batch_size)), self.most_steps)
+        return min(max(1, int(self._rows_per_slice / batch_size)), self.most_steps, _SLICE_STEPS)
 
     def _inputs(self, part: Part) -> tuple[Part, list[Values], dict[str, Values]]:
         """The part, sorted if it may be; its arrays; and by symbol, what each row is padded to."""
