@@ -13,7 +13,7 @@ import briskfit as bf
 from briskfit import layers
 
 
-def train(path: str) -> bf.History:
+def train(path: str, seed: int = 0) -> bf.History:
     with np.load(path) as data:
         # The pixels stay bytes: each batch is cast and scaled as it is read.
         x_train, x_test = data["x_train"][..., None], data["x_test"][..., None]
@@ -32,7 +32,7 @@ def train(path: str) -> bf.History:
             layers.Dense(84, activation="relu"),
             layers.Dense(10, activation="softmax"),
         ],
-        seed=0,
+        seed=seed,
     )
     model.summary()
     model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
