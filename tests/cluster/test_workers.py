@@ -27,7 +27,9 @@ def client(need, tmp_path_factory):
         env={"BRISKFIT_CACHE_DIR": str(folder / "compiled")},
         silence_logs=50,
     )
-    with cluster, distributed.Client(cluster) as connected:
+    # Else the cluster gives up a worker that happens to be restarting 15 s after its first death.
+    patience = need("dask").config.set({"distributed.deploy.lost-worker-timeout": "1h"})
+    with patience, cluster, distributed.Client(cluster) as connected:
         yield connected
 
 
